@@ -1,0 +1,83 @@
+// Turns a problem's axes into a plan for the loop nest. The plan depends on the
+// shape and the kernel alone, never on the thread count or on addresses, which
+// is why results are repeatable bit for bit.
+
+#ifndef TRO_CC_CPU_PLAN_H_
+#define TRO_CC_CPU_PLAN_H_
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "cc/cpu/api.h"
+
+namespace tro::cpu {
+
+// A position in each operand, in elements.
+using Offsets = std::array<int64_t, kOperandCount>;
+
+struct Range {
+  int64_t begin;
+  int64_t size;
+};
+
+// Some axes, indexed as one in row-major order, and cut into tiles.
+class Space {
+ public:
+  // Adds an innermost axis, merged with the last if the strides allow it.
+  void Append(const Axis& axis);
+  Axis PopInner();
+  // A linear space cuts its tiles at the ends of the innermost axis, so that
+  // one stride describes each.
+  void Cut(int64_t tile_size, bool linear);
+
+  int64_t rank() const { return axes_.size(); }
+  int64_t size() const { return size_; }
+  Axis inner() const { return axes_.empty() ? Axis{1, 0, {}} : axes_.back(); }
+  int64_t tile_size() const { return tile_size_; }
+  int64_t tiles() const { return tiles_; }
+  Range tile(int64_t index) const;
+  Offsets OffsetsAt(int64_t index) const;
+  void FillOffsets(Operand operand, Range range, int64_t* offsets) const;
+
+ private:
+  std::vector<Axis> axes_;
+  int64_t size_ = 1;
+  int64_t tile_size_ = 1;
+  int64_t run_ = 1;  // No tile crosses a multiple of this.
+  int64_t tiles_per_run_ = 1;
+  int64_t tiles_ = 1;
+};
+
+enum class Layout {
+  kRows,       // The reduced axis is contiguous: each lane is a row in memory.
+  kColumns,    // The kept axis is contiguous, or there is one long row.
+  kShortRows,  // Rows are transposed to columns in cache, a tile at a time.
+  kScattered,  // Every run is tiny: tiles are gathered by tables of offsets.
+};
+
+struct Plan {
+  Layout layout;
+  Space lanes;  // The kept axes, then the spread axis if there is one.
+  Space steps;  // The reduced axes.
+  // A short innermost reduced axis under a kept one is treated as kept, with
+  // this many lanes to an output, which are merged at the end.
+  int64_t spread = 1;
+  // A narrow tile is read this many rows (a power of two) at a time, as one
+  // wide row. These lanes too are merged at the end.
+  int64_t replicas = 1;
+  // The step tiles are shared among this many pieces of work per lane tile.
+  int64_t chunks = 1;
+  int64_t outputs;
+  int64_t count;   // Elements reduced into each output.
+  Offsets extent;  // Elements that may be read from each operand.
+};
+
+// `in_place`: the kernel can read the input where it lies. `by_rows`: the
+// kernel has fold_rows.
+Plan MakePlan(const std::vector<Axis>& axes, int element_bytes, bool in_place,
+              bool by_rows);
+
+}  // namespace tro::cpu
+
+#endif  // TRO_CC_CPU_PLAN_H_

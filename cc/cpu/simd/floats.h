@@ -1,0 +1,127 @@
+// Loads and stores between the four float types and vectors of lanes.
+
+#ifndef TRO_CC_CPU_SIMD_FLOATS_H_
+#define TRO_CC_CPU_SIMD_FLOATS_H_
+
+#include "cc/cpu/simd/vector.h"
+
+namespace tro::cpu::TRO_ISA {
+
+enum class Half : uint16_t {};
+enum class BFloat : uint16_t {};
+
+template <int N>
+TRO_INLINE Vector<uint32_t, N> LoadShorts(const char* from) {
+#if defined(TRO_X86) && TRO_VECTOR_BYTES > 16
+  // GCC makes several instructions of the portable form.
+  if constexpr (N == 4) {
+    return BitCast<Vector<uint32_t, N>>(
+        _mm_cvtepu16_epi32(_mm_cvtsi64_si128(Load<int64_t>(from))));
+  } else if constexpr (N == 8) {
+    return BitCast<Vector<uint32_t, N>>(
+        _mm256_cvtepu16_epi32(Load<Vector<long long, 2>>(from)));
+  }
+#endif
+  return __builtin_convertvector(Load<Vector<uint16_t, N>>(from),
+                                 Vector<uint32_t, N>);
+}
+
+template <int N>
+TRO_INLINE Vector<float, N> LoadHalves(const char* from) {
+#if defined(TRO_X86) && defined(__F16C__)
+  if constexpr (N == 4) {
+    return _mm_cvtph_ps(_mm_cvtsi64_si128(Load<int64_t>(from)));
+  } else if constexpr (N == 8) {
+    return _mm256_cvtph_ps(Load<Vector<long long, 2>>(from));
+  } else {
+    return TRO_X86(cvtph_ps)(Load<Vector<long long, N / 4>>(from));
+  }
+#else
+  // Moving the fields into place leaves the value 2^112 too small, subnormals
+  // included. The largest exponent stands for infinity or NaN.
+  using Bits = Vector<uint32_t, N>;
+  const Bits bits = LoadShorts<N>(from);
+  const Bits fields = (bits & 0x7fff) << 13;
+  const Bits scaled =
+      BitCast<Bits>(BitCast<Vector<float, N>>(fields) * 0x1p112f);
+  const Bits magnitude = fields >= 0x0f800000 ? fields | 0x7f800000 : scaled;
+  return BitCast<Vector<float, N>>(magnitude | (bits & 0x8000) << 16);
+#endif
+}
+
+template <int N>
+TRO_INLINE void StoreHalves(Vector<float, N> x, char* to) {
+#if defined(TRO_X86) && defined(__F16C__)
+  if constexpr (N == 4) {
+    Store(_mm_cvtsi128_si64(_mm_cvtps_ph(x, 0)), to);
+  } else if constexpr (N == 8) {
+    Store(_mm256_cvtps_ph(x, 0), to);
+  } else {
+    Store(TRO_X86(cvtps_ph)(x, 0), to);
+  }
+#else
+  using Bits = Vector<uint32_t, N>;
+  const Bits sign = BitCast<Bits>(x) >> 16 & 0x8000;
+  const Bits bits = BitCast<Bits>(x) & 0x7fffffff;
+  // Adding 0.5 rounds to a multiple of 2^-24, the spacing of subnormals.
+  const Bits subnormal =
+      BitCast<Bits>(BitCast<Vector<float, N>>(bits) + 0.5f) - 0x3f000000;
+  const Bits normal = (bits - 0x38000000 + 0xfff + (bits >> 13 & 1)) >> 13;
+  Bits half = bits < 0x38800000 ? subnormal : Min(normal, Bits{} + 0x7c00);
+  half = bits > 0x7f800000 ? Bits{} + 0x7e00 : half;
+  Store(__builtin_convertvector(half | sign, Vector<uint16_t, N>), to);
+#endif
+}
+
+template <int N>
+TRO_INLINE void StoreBFloats(Vector<float, N> x, char* to) {
+  using Bits = Vector<uint32_t, N>;
+  const Bits bits = BitCast<Bits>(x);
+  const Bits rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  Store(__builtin_convertvector(x != x ? Bits{} + 0x7fc0 : rounded,
+                                Vector<uint16_t, N>),
+        to);
+}
+
+TRO_INLINE Doubles ToDoubles(Vector<float, kLanes<Doubles>> x) {
+#if defined(TRO_X86) && TRO_VECTOR_BYTES > 16
+  return TRO_X86(cvtps_pd)(x);  // GCC would convert each half apart.
+#else
+  return __builtin_convertvector(x, Doubles);
+#endif
+}
+
+// Fills a vector from elements of type T, which are no wider than its lanes.
+template <typename V, typename T>
+TRO_INLINE V LoadAs(const char* from) {
+  constexpr int N = kLanes<V>;
+  if constexpr (sizeof(T) == sizeof(LaneOf<V>)) {
+    return Load<V>(from);
+  } else if constexpr (std::is_same_v<V, Doubles>) {
+    return ToDoubles(LoadAs<Vector<float, N>, T>(from));
+  } else if constexpr (std::is_same_v<T, Half>) {
+    return LoadHalves<N>(from);
+  } else {
+    return BitCast<V>(LoadShorts<N>(from) << 16);
+  }
+}
+
+// Rounds to nearest. From float64 to 16 bits that happens twice, which is off
+// by at most 2^-13 of a unit more.
+template <typename T, typename V>
+TRO_INLINE void StoreAs(V x, char* to) {
+  constexpr int N = kLanes<V>;
+  if constexpr (sizeof(T) == sizeof(LaneOf<V>)) {
+    Store(x, to);
+  } else if constexpr (std::is_same_v<V, Doubles>) {
+    StoreAs<T>(__builtin_convertvector(x, Vector<float, N>), to);
+  } else if constexpr (std::is_same_v<T, Half>) {
+    StoreHalves<N>(x, to);
+  } else {
+    StoreBFloats<N>(x, to);
+  }
+}
+
+}  // namespace tro::cpu::TRO_ISA
+
+#endif  // TRO_CC_CPU_SIMD_FLOATS_H_

@@ -1,0 +1,128 @@
+// Copies a strided matrix to contiguous rows, which is mostly a transposition.
+
+#ifndef TRO_CC_CPU_SIMD_GATHER_H_
+#define TRO_CC_CPU_SIMD_GATHER_H_
+
+#include "cc/cpu/simd/vector.h"
+
+namespace tro::cpu::TRO_ISA {
+
+// The low or high halves of a and b, interleaved.
+template <int kHigh>
+struct Interleave {
+  static constexpr int Source(int i, int n) {
+    return i % 2 * n + kHigh * n / 2 + i / 2;
+  }
+};
+
+// Transposes a square of 16-byte rows, the widest that shuffles cheaply on all
+// processors, and stores the first `rows` rows of the result.
+template <typename T>
+TRO_INLINE void TransposeBlock(const char* from, int64_t from_stride,
+                               int64_t rows, char* to, int64_t to_stride) {
+  constexpr int N = 16 / sizeof(T);
+  using V = Vector<T, N>;
+  V block[N];
+  Unroll<N>([&](int i)
+                TRO_LAMBDA { block[i] = Load<V>(from + i * from_stride); });
+  Unroll<__builtin_ctz(N)>([&](int) TRO_LAMBDA {
+    V next[N];
+    Unroll<N / 2>([&](int i) TRO_LAMBDA {
+      next[2 * i] = Shuffle<Interleave<0>>(block[i], block[i + N / 2]);
+      next[2 * i + 1] = Shuffle<Interleave<1>>(block[i], block[i + N / 2]);
+    });
+    Unroll<N>([&](int i) TRO_LAMBDA { block[i] = next[i]; });
+  });
+  Unroll<N>([&](int i) TRO_LAMBDA {
+    if (i < rows) Store(block[i], to + i * to_stride);
+  });
+}
+
+// With a constant number of rows the compiler finds the shuffles itself.
+template <typename T, int kRows>
+void Deinterleave(const char* __restrict from, int64_t width,
+                  char* __restrict to) {
+  char* __restrict second = to + width * sizeof(T);
+#if defined(__clang__)
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
+  for (int64_t c = 0; c < width; ++c) {
+    Store(Load<T>(from + c * kRows * sizeof(T)), to + c * sizeof(T));
+    for (int r = 1; r < kRows; ++r) {
+      Store(Load<T>(from + (c * kRows + r) * sizeof(T)),
+            second + ((r - 1) * width + c) * sizeof(T));
+    }
+  }
+}
+
+// Transposes as many of the first columns as it can, and returns how many.
+template <typename T>
+int64_t Transpose(const char* from, int64_t column_stride, int64_t rows,
+                  int64_t width, char* to) {
+  constexpr int64_t kBytes = sizeof(T);
+  constexpr int N = 16 / kBytes;
+  if (column_stride == rows * kBytes && rows >= 2 && rows <= 4) {
+    (rows == 2   ? Deinterleave<T, 2>
+     : rows == 3 ? Deinterleave<T, 3>
+                 : Deinterleave<T, 4>)(from, width, to);
+    return width;
+  }
+  // A column shorter than a block reads on into the columns after it.
+  const int64_t spare = rows >= N ? 0 : 16 / column_stride + 1;
+  int64_t c = 0;
+  for (; c + N + spare <= width; c += N) {
+    const char* source = from + c * column_stride;
+    char* target = to + c * kBytes;
+    if (rows < N) {
+      TransposeBlock<T>(source, column_stride, rows, target, width * kBytes);
+      continue;
+    }
+    for (int64_t r = 0; r < rows; r += N) {
+      const int64_t top = Min(r, rows - N);  // The last block may overlap.
+      TransposeBlock<T>(source + top * kBytes, column_stride, N,
+                        target + top * width * kBytes, width * kBytes);
+    }
+  }
+  return c;
+}
+
+template <typename T>
+void GatherAs(const char* from, int64_t row_stride, int64_t column_stride,
+              int64_t rows, int64_t width, char* to) {
+  constexpr int64_t kBytes = sizeof(T);
+  int64_t done = 0;
+  if constexpr (kBytes < 16) {
+    if (row_stride == kBytes && column_stride != 0) {
+      done = Transpose<T>(from, column_stride, rows, width, to);
+    }
+  }
+  if (done == width) return;
+  for (int64_t r = 0; r < rows; ++r) {
+    const char* source = from + r * row_stride;
+    char* target = to + r * width * kBytes;
+    if (column_stride == 0) {
+      const T value = Load<T>(source);
+      for (int64_t c = 0; c < width; ++c) Store(value, target + c * kBytes);
+      continue;
+    }
+    for (int64_t c = done; c < width; ++c) {
+      Store(Load<T>(source + c * column_stride), target + c * kBytes);
+    }
+  }
+}
+
+inline void Gather(int element_bytes, const char* from, int64_t row_stride,
+                   int64_t column_stride, int64_t rows, int64_t width,
+                   char* to) {
+  constexpr decltype(&GatherAs<uint8_t>) kGathers[] = {
+      GatherAs<uint8_t>, GatherAs<uint16_t>, GatherAs<uint32_t>,
+      GatherAs<uint64_t>, GatherAs<__uint128_t>};
+  kGathers[__builtin_ctz(element_bytes)](from, row_stride, column_stride, rows,
+                                         width, to);
+}
+
+}  // namespace tro::cpu::TRO_ISA
+
+#endif  // TRO_CC_CPU_SIMD_GATHER_H_

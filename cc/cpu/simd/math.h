@@ -1,0 +1,145 @@
+// Float64 arithmetic on vectors: exponents, exp, log and compensated sums.
+
+#ifndef TRO_CC_CPU_SIMD_MATH_H_
+#define TRO_CC_CPU_SIMD_MATH_H_
+
+#include "cc/cpu/simd/vector.h"
+
+namespace tro::cpu::TRO_ISA {
+
+inline constexpr double kLn2 = 0x1.62e42fefa39efp-1;
+// Adding this rounds a small number to an integer, held in the low bits.
+inline constexpr double kRounder = 0x1.8p52;
+
+// NaN passes through.
+TRO_INLINE Doubles Clamp(Doubles x, double low, double high) {
+  return Min(Splat(high), Max(Splat(low), x));
+}
+
+// 2^k from k + kRounder, for an integer k in [-1022, 1023].
+TRO_INLINE Doubles Pow2OfRounded(Doubles rounded) {
+  return BitCast<Doubles>((BitCast<UInts>(rounded) + 1023) << 52);
+}
+
+// The largest power of two not above |x|, within [2^-1022, 2^1022].
+TRO_INLINE Doubles Binade(Doubles x) {
+  const UInts exponent = BitCast<UInts>(x) & uint64_t{0x7ff} << 52;
+  return Clamp(BitCast<Doubles>(exponent), 0x1p-1022, 0x1p1022);
+}
+
+// 1 / x and log2(x) of such a power.
+TRO_INLINE Doubles InvertPow2(Doubles x) {
+  return BitCast<Doubles>((uint64_t{2046} << 52) - BitCast<UInts>(x));
+}
+TRO_INLINE Doubles Log2OfPow2(Doubles x) {
+  const UInts rounded = BitCast<UInts>(x) >> 52 | BitCast<uint64_t>(kRounder);
+  return BitCast<Doubles>(rounded) - (kRounder + 1023);
+}
+
+// x * 2^k for any integer k.
+TRO_INLINE Doubles Ldexp(Doubles x, Doubles k) {
+  k = Clamp(k, -3000, 3000);
+  const Doubles third = k * (1.0 / 3) + kRounder;
+  const Doubles rest = k - 2.0 * (third - kRounder) + kRounder;
+  return x * Pow2OfRounded(third) * Pow2OfRounded(third) * Pow2OfRounded(rest);
+}
+
+constexpr double InverseFactorial(int n) {
+  double factorial = 1;
+  for (int i = 2; i <= n; ++i) factorial *= i;
+  return 1 / factorial;
+}
+
+// e^x for x up to 700, to an ulp if precise and to 2^-27 otherwise. It stops
+// falling at e^-700, which no sum that holds a 1 can tell from zero.
+template <bool kPrecise>
+TRO_INLINE Doubles Exp(Doubles x) {
+  x = Max(Splat(-700), x);
+  const Doubles rounded = MulAdd(x, Splat(1 / kLn2), Splat(kRounder));
+  const Doubles k = rounded - kRounder;
+  Doubles r;
+  if constexpr (kPrecise) {  // ln 2 in two parts; k times the first is exact.
+    r = MulAdd(k, Splat(-0x1.62e42feep-1), x);
+    r = MulAdd(k, Splat(-0x1.a39ef35793c76p-33), r);
+  } else {
+    r = MulAdd(k, Splat(-kLn2), x);
+  }
+  constexpr int kDegree = kPrecise ? 13 : 7;
+  Doubles series = Splat(InverseFactorial(kDegree));
+  Unroll<kDegree>([&](auto i) TRO_LAMBDA {
+    constexpr double kCoefficient = InverseFactorial(kDegree - 1 - i);
+    series = MulAdd(series, r, Splat(kCoefficient));
+  });
+  return series * Pow2OfRounded(rounded);
+}
+
+// ln x for a normal, positive x, or NaN.
+TRO_INLINE Doubles Log(Doubles x) {
+  const Doubles power = Binade(x * 0x1.6a09e667f3bcdp0);
+  const Doubles m = x * InvertPow2(power);  // Within a factor of √2 of 1.
+  const Doubles s = (m - 1.0) / (m + 1.0);  // ln m = 2 atanh s.
+  const Doubles square = s * s;
+  Doubles series = Splat(2.0 / 21);
+  Unroll<10>([&](auto i) TRO_LAMBDA {
+    series = MulAdd(series, square, Splat(2.0 / (19 - 2 * i)));
+  });
+  return MulAdd(Log2OfPow2(power), Splat(kLn2), series * s);
+}
+
+// A running sum.
+template <typename V>
+struct PlainTotal {
+  V sum;
+
+  TRO_INLINE void Add(V x) { sum += x; }
+  TRO_INLINE void AddPositive(V x) { sum += x; }
+  TRO_INLINE void AddProduct(V a, V b) { sum = MulAdd(a, b, sum); }
+  TRO_INLINE void Add(const PlainTotal& other) { sum += other.sum; }
+  TRO_INLINE void Scale(V factor) { sum *= factor; }
+  TRO_INLINE V Value() const { return sum; }
+};
+
+// A running sum that keeps what each addition rounds away.
+struct CompensatedTotal {
+  Doubles sum;
+  Doubles error;
+
+  TRO_INLINE void Add(Doubles x) {
+    const Doubles next = sum + x;
+    const Doubles added = next - sum;
+    error += (sum - (next - added)) + (x - added);
+    sum = next;
+  }
+  // The short form is inexact only when x exceeds the sum. That doubles a sum
+  // of positive terms, so all such errors together stay within about an ulp.
+  TRO_INLINE void AddPositive(Doubles x) {
+    const Doubles next = sum + x;
+    error += x - (next - sum);
+    sum = next;
+  }
+  TRO_INLINE void AddProduct(Doubles a, Doubles b) {
+    const Doubles next = MulAdd(a, b, sum);
+    error += MulAdd(a, b, sum - next);
+    sum = next;
+  }
+  TRO_INLINE void Add(const CompensatedTotal& other) {
+    Add(other.sum);
+    error += other.error;
+  }
+  TRO_INLINE void Scale(Doubles factor) {
+    sum *= factor;
+    error *= factor;
+  }
+  // An infinite sum leaves NaN in the error.
+  TRO_INLINE Doubles Value() const {
+    return Abs(error) < kInfinity ? sum + error : sum;
+  }
+};
+
+template <bool kPrecise>
+using Total =
+    std::conditional_t<kPrecise, CompensatedTotal, PlainTotal<Doubles>>;
+
+}  // namespace tro::cpu::TRO_ISA
+
+#endif  // TRO_CC_CPU_SIMD_MATH_H_

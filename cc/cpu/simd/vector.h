@@ -1,0 +1,204 @@
+// The compiler's vector types at the width of the instruction set being
+// compiled, and the few operations that they lack. Everything under simd/ is in
+// the namespace TRO_ISA, so that the linker never mixes instruction sets.
+
+#ifndef TRO_CC_CPU_SIMD_VECTOR_H_
+#define TRO_CC_CPU_SIMD_VECTOR_H_
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#if defined(__x86_64__)
+// GCC 12 warns about the undefined vectors inside its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define TRO_INLINE inline __attribute__((always_inline))
+#define TRO_LAMBDA __attribute__((always_inline))
+
+// A build may set this to another width, which then uses no intrinsics. That
+// checks the logic of a width that the machine lacks.
+#if defined(TRO_VECTOR_BYTES)
+#elif defined(__AVX512F__)
+#define TRO_VECTOR_BYTES 64
+#define TRO_X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define TRO_VECTOR_BYTES 32
+#define TRO_X86(name) _mm256_##name
+#elif defined(__x86_64__)
+#define TRO_VECTOR_BYTES 16
+#define TRO_X86(name) _mm_##name
+#else
+#define TRO_VECTOR_BYTES 16
+#define TRO_NEON
+#endif
+
+namespace tro::cpu::TRO_ISA {
+
+inline constexpr int kVectorBytes = TRO_VECTOR_BYTES;
+
+template <typename T, int N>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(N * sizeof(T))));
+};
+template <typename T, int N = kVectorBytes / sizeof(T)>
+using Vector = typename VectorOf<T, N>::type;
+
+using Doubles = Vector<double>;
+using Floats = Vector<float>;
+using Ints = Vector<int64_t>;
+using UInts = Vector<uint64_t>;
+
+template <typename V>
+using LaneOf = std::decay_t<decltype(std::declval<V>()[0])>;
+template <typename V>
+inline constexpr int kLanes = sizeof(V) / sizeof(LaneOf<V>);
+// All ones or all zeros in each lane.
+template <typename V>
+using MaskOf =
+    Vector<std::conditional_t<sizeof(LaneOf<V>) == 8, int64_t, int32_t>,
+           kLanes<V>>;
+
+inline constexpr double kInfinity = __builtin_inf();
+
+template <typename T>
+TRO_INLINE T Load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <typename T>
+TRO_INLINE void Store(const T& value, void* to) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+template <typename To, typename From>
+TRO_INLINE To BitCast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  return Load<To>(&from);
+}
+
+template <typename F, int... I>
+TRO_INLINE void UnrollOver(F f, std::integer_sequence<int, I...>) {
+  (f(std::integral_constant<int, I>()), ...);
+}
+
+// Calls f(0) to f(N - 1) with constants, so that arrays stay in registers.
+template <int N, typename F>
+TRO_INLINE void Unroll(F f) {
+  UnrollOver(f, std::make_integer_sequence<int, N>());
+}
+
+template <typename V = Doubles>
+TRO_INLINE V Splat(LaneOf<V> x) {
+  return x - V{};  // Unlike an addition, this keeps the sign of a zero.
+}
+
+template <typename V>
+TRO_INLINE V Iota() {
+  V indices{};
+  for (int i = 0; i < kLanes<V>; ++i) indices[i] = i;
+  return indices;
+}
+
+// If either is NaN these give b, as the x86 instructions do.
+template <typename V>
+TRO_INLINE V Max(V a, V b) {
+  return a > b ? a : b;
+}
+template <typename V>
+TRO_INLINE V Min(V a, V b) {
+  return a < b ? a : b;
+}
+
+template <typename V>
+TRO_INLINE V Abs(V x) {
+  using Bits = MaskOf<V>;
+  return BitCast<V>(BitCast<Bits>(x) & ~BitCast<Bits>(-V{}));
+}
+
+// a * b + c, fused where the processor can.
+template <typename V>
+TRO_INLINE V MulAdd(V a, V b, V c) {
+  [[maybe_unused]] constexpr bool kDouble = std::is_same_v<V, Doubles>;
+#if defined(TRO_X86) && defined(__FMA__)
+  if constexpr (kDouble) {
+    return TRO_X86(fmadd_pd)(a, b, c);
+  } else {
+    return TRO_X86(fmadd_ps)(a, b, c);
+  }
+#elif defined(TRO_NEON)
+  if constexpr (kDouble) {
+    return vfmaq_f64(c, a, b);
+  } else {
+    return vfmaq_f32(c, a, b);
+  }
+#else
+  return a * b + c;
+#endif
+}
+
+// With -fno-math-errno this loop is one instruction.
+template <typename V>
+TRO_INLINE V Sqrt(V x) {
+  V roots{};
+  Unroll<kLanes<V>>([&](int i) TRO_LAMBDA {
+    if constexpr (std::is_same_v<V, Doubles>) {
+      roots[i] = __builtin_sqrt(x[i]);
+    } else {
+      roots[i] = __builtin_sqrtf(x[i]);
+    }
+  });
+  return roots;
+}
+
+TRO_INLINE bool AnyGreater(Doubles a, Doubles b) {
+#if defined(TRO_X86) && TRO_VECTOR_BYTES == 64
+  return _mm512_cmp_pd_mask(a, b, _CMP_GT_OQ) != 0;
+#elif defined(TRO_X86)
+  return TRO_X86(movemask_pd)(BitCast<Doubles>(a > b)) != 0;
+#else
+  const Ints greater = a > b;
+  int64_t any = 0;
+  for (int i = 0; i < kLanes<Ints>; ++i) any |= greater[i];
+  return any != 0;
+#endif
+}
+
+template <typename Pattern, typename V, int... I>
+TRO_INLINE V ShuffleOver(V a, V b, std::integer_sequence<int, I...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, Pattern::Source(I, kLanes<V>)...);
+#else
+  return __builtin_shuffle(a, b,
+                           decltype(a < b){Pattern::Source(I, kLanes<V>)...});
+#endif
+}
+
+// Lane i of the result is lane Pattern::Source(i, n) of a and b laid end to
+// end.
+template <typename Pattern, typename V>
+TRO_INLINE V Shuffle(V a, V b) {
+  return ShuffleOver<Pattern>(a, b,
+                              std::make_integer_sequence<int, kLanes<V>>());
+}
+
+// A hint, so the address need not be inside any object.
+TRO_INLINE void Prefetch(const char* base, int64_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(
+      reinterpret_cast<uintptr_t>(base) + offset));
+}
+
+}  // namespace tro::cpu::TRO_ISA
+
+#endif  // TRO_CC_CPU_SIMD_VECTOR_H_

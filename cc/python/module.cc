@@ -1,0 +1,205 @@
+// tf_reduce_ops._cpu: picks the instruction set, lends the kernels to the op
+// library, and runs them on NumPy arrays.
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cc/cpu/api.h"
+#include "cc/cpu/dispatch.h"
+#include "cc/cpu/parallel.h"
+#include "cc/cpu/reduce.h"
+#include "cc/python/thread_pool.h"
+
+namespace tro {
+namespace {
+
+namespace py = pybind11;
+using cpu::InstructionSet;
+using cpu::SupportedInstructionSets;
+
+std::atomic<const InstructionSet*> current{&SupportedInstructionSets().back()};
+std::atomic<int64_t> calls{0};
+
+const char* Reduce(const Problem& problem, const Executor& executor) {
+  calls.fetch_add(1, std::memory_order_relaxed);
+  return cpu::Reduce(*current.load()->backend, problem, executor);
+}
+
+constexpr CpuApi kApi{kCpuApiVersion, Reduce};
+
+template <typename T>
+T Find(const std::map<std::string, T>& table, const std::string& what,
+       const std::string& name) {
+  if (const auto it = table.find(name); it != table.end()) return it->second;
+  std::string names;
+  for (const auto& entry : table) names += " " + entry.first;
+  throw py::value_error(what + " is '" + name + "'; allowed:" + names);
+}
+
+void UseInstructionSet(const std::string& name) {
+  std::map<std::string, const InstructionSet*> sets;
+  for (const auto& set : SupportedInstructionSets()) sets[set.name] = &set;
+  current = Find(sets, "the instruction set", name);
+}
+
+Kind ParseKind(const std::string& name) {
+  return Find<Kind>({{"euclidean_norm", Kind::kEuclideanNorm},
+                     {"sum", Kind::kSum},
+                     {"mean", Kind::kMean},
+                     {"prod", Kind::kProd},
+                     {"max", Kind::kMax},
+                     {"min", Kind::kMin},
+                     {"variance", Kind::kVariance},
+                     {"std", Kind::kStd},
+                     {"logsumexp", Kind::kLogSumExp},
+                     {"abs_sum", Kind::kAbsSum},
+                     {"abs_max", Kind::kAbsMax},
+                     {"abs_min", Kind::kAbsMin},
+                     {"count_nonzero", Kind::kCountNonzero},
+                     {"p_norm", Kind::kPNorm}},
+                    "kind", name);
+}
+
+DType ParseDType(const py::dtype& dtype) {
+  return Find<DType>({{"float16", DType::kFloat16},
+                      {"bfloat16", DType::kBFloat16},
+                      {"float32", DType::kFloat32},
+                      {"float64", DType::kFloat64},
+                      {"complex64", DType::kComplex64},
+                      {"complex128", DType::kComplex128},
+                      {"int8", DType::kInt8},
+                      {"int16", DType::kInt16},
+                      {"int32", DType::kInt32},
+                      {"int64", DType::kInt64},
+                      {"uint8", DType::kUInt8},
+                      {"uint16", DType::kUInt16},
+                      {"uint32", DType::kUInt32},
+                      {"uint64", DType::kUInt64}},
+                     "dtype", py::str(dtype));
+}
+
+void Describe(const py::array& array, Operand operand, Problem& problem,
+              std::vector<Axis>& axes) {
+  const auto same_size = [](const Axis& axis, py::ssize_t size) {
+    return axis.size == size;
+  };
+  if (!std::equal(axes.begin(), axes.end(), array.shape(),
+                  array.shape() + array.ndim(), same_size)) {
+    throw py::value_error("where and subtrahend must have the shape of x");
+  }
+  for (py::ssize_t a = 0; a < array.ndim(); ++a) {
+    if (array.strides(a) < 0 || array.strides(a) % array.itemsize() != 0) {
+      throw py::value_error("strides must be whole elements and not negative");
+    }
+    axes[a].stride[operand] = array.strides(a) / array.itemsize();
+  }
+  problem.operands[operand] = array.data();
+}
+
+py::array ReduceArray(const std::string& kind, const py::array& x,
+                      const std::vector<int64_t>& reduced,
+                      const std::optional<py::array>& where,
+                      const std::optional<py::array>& subtrahend,
+                      const py::object& dtype, double parameter, int threads) {
+  const py::dtype result =
+      dtype.is_none() ? x.dtype() : py::dtype::from_args(dtype);
+  Problem problem{};
+  Spec& spec = problem.spec;
+  spec = {ParseKind(kind), ParseDType(x.dtype()), ParseDType(result), 0,
+          parameter};
+  spec.accuracy_bits =
+      std::max(BitsPerPart(spec.input), BitsPerPart(spec.result));
+  if (!std::isfinite(parameter) ||
+      (spec.kind == Kind::kPNorm ? parameter == 0 : parameter < 0)) {
+    throw py::value_error("parameter must be an order other than 0, or a ddof");
+  }
+
+  std::vector<Axis> axes;
+  for (py::ssize_t a = 0; a < x.ndim(); ++a) {
+    axes.push_back({x.shape(a), 0, {}});
+  }
+  for (const int64_t a : reduced) {
+    if (a < 0 || a >= x.ndim() || axes[a].reduced) {
+      throw py::value_error("axes must be distinct and in [0, x.ndim)");
+    }
+    axes[a].reduced = 1;
+  }
+  Describe(x, kInput, problem, axes);
+  if (where) {
+    if (where->dtype().kind() != 'b') throw py::type_error("where is not bool");
+    Describe(*where, kMask, problem, axes);
+  }
+  if (subtrahend) {
+    if (ParseDType(subtrahend->dtype()) != spec.input) {
+      throw py::type_error("subtrahend must have the dtype of x");
+    }
+    Describe(*subtrahend, kSubtrahend, problem, axes);
+  }
+
+  std::vector<py::ssize_t> shape;
+  for (const Axis& axis : axes) {
+    if (!axis.reduced) shape.push_back(axis.size);
+  }
+  py::array output(result, shape);
+  problem.axes = axes.data();
+  problem.rank = axes.size();
+  problem.output = output.mutable_data();
+  const char* error;
+  {
+    const py::gil_scoped_release release;
+    error = Reduce(problem, ThreadPool::Lend(threads));
+  }
+  if (error != nullptr) throw py::value_error(error);
+  return output;
+}
+
+void Read(const std::vector<py::array>& arrays, int threads) {
+  constexpr int64_t kChunk = 1 << 19;
+  std::vector<std::pair<const char*, int64_t>> chunks;
+  for (const py::array& array : arrays) {
+    if (!(array.flags() & py::array::c_style)) {
+      throw py::value_error("arrays must be contiguous");
+    }
+    for (int64_t at = 0; at < array.nbytes(); at += kChunk) {
+      chunks.emplace_back(static_cast<const char*>(array.data()) + at,
+                          std::min<int64_t>(kChunk, array.nbytes() - at));
+    }
+  }
+  const py::gil_scoped_release release;
+  cpu::ParallelFor(ThreadPool::Lend(threads), chunks.size(), [&](int64_t i) {
+    current.load()->backend->read(chunks[i].first, chunks[i].second);
+  });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_cpu, module) {
+  module.doc() = "The CPU kernels of tf_reduce_ops.";
+  module.def("api_address", [] { return reinterpret_cast<uintptr_t>(&kApi); });
+  module.def("calls", [] { return calls.load(); });
+  module.def("instruction_set", [] { return current.load()->name; });
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const auto& set : SupportedInstructionSets()) {
+      names.push_back(set.name);
+    }
+    return names;
+  });
+  module.def("use_instruction_set", UseInstructionSet, py::arg("name"));
+  module.def("reduce", ReduceArray, py::arg("kind"), py::arg("x"),
+             py::arg("axes"), py::kw_only(), py::arg("where") = py::none(),
+             py::arg("subtrahend") = py::none(), py::arg("dtype") = py::none(),
+             py::arg("parameter") = 0.0, py::arg("threads") = 1);
+  module.def("read", Read, py::arg("arrays"), py::arg("threads") = 1);
+}
+
+}  // namespace tro
