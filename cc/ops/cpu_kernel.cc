@@ -1,0 +1,90 @@
+#include "cc/ops/cpu_kernel.h"
+
+#include <vector>
+
+#include "cc/ops/signature.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/platform/threadpool.h"
+
+namespace tro {
+namespace {
+
+const CpuApi* cpu_api = nullptr;
+
+class CpuReductionOp : public tf::OpKernel {
+ public:
+  explicit CpuReductionOp(tf::OpKernelConstruction* ctx) : OpKernel(ctx) {
+    const auto signature = ReadSignature(def().op(), ctx);
+    OP_REQUIRES_OK(ctx, signature.status());
+    signature_ = *signature;
+  }
+
+  void Compute(tf::OpKernelContext* ctx) override {
+    const OpInfo& op = *signature_.op;
+    const tf::Tensor& input = ctx->input(0);
+    const auto dims = input.shape().dim_sizes();
+    OP_REQUIRES_OK(ctx, CheckAxesRank(ctx->input(1).dims()));
+    const auto reduced = ReadAxes(ctx->input(1), input.dims());
+    OP_REQUIRES_OK(ctx, reduced.status());
+
+    std::vector<Axis> axes = MakeAxes(dims, *reduced);
+    Problem problem{
+        signature_.spec, axes.data(), input.dims(), {input.data()}, nullptr};
+    if (op.parameter != nullptr) {
+      const auto parameter = ReadParameter(op, ctx->input(2));
+      OP_REQUIRES_OK(ctx, parameter.status());
+      problem.spec.parameter = *parameter;
+    }
+    if (signature_.masked) {
+      const tf::Tensor& mask = ctx->input(op.mask_index());
+      OP_REQUIRES_OK(ctx, CheckMaskShape(mask.shape().dim_sizes(), dims));
+      SetStrides(kMask, mask.shape().dim_sizes(), axes);
+      problem.operands[kMask] = mask.data();
+    }
+
+    // The other axes of an empty input may multiply to more than fits.
+    tf::TensorShape shape;
+    OP_REQUIRES_OK(
+        ctx, tf::TensorShape::BuildTensorShape(
+                 ResultDims(dims, *reduced, signature_.keep_dims), &shape));
+    tf::Tensor* output;
+    OP_REQUIRES_OK(ctx, ctx->allocate_output(0, shape, &output));
+    problem.output = output->data();
+    OP_REQUIRES_OK(ctx, RunCpuKernel(problem, ExecutorOf(*ctx->device())));
+  }
+
+ private:
+  Signature signature_;
+};
+
+}  // namespace
+
+void ConnectCpuKernels(const CpuApi* api) { cpu_api = api; }
+
+absl::Status RunCpuKernel(const Problem& problem, const Executor& executor) {
+  // The types have been checked, so only memory can fail.
+  const char* error = cpu_api->reduce(problem, executor);
+  return error ? absl::ResourceExhaustedError(error) : absl::OkStatus();
+}
+
+Executor ExecutorOf(const tf::DeviceBase& device) {
+  const auto* threads = device.tensorflow_cpu_worker_threads();
+  return {threads->num_threads, threads->workers,
+          [](void* pool, void (*task)(void*), void* argument) {
+            static_cast<tf::thread::ThreadPool*>(pool)->Schedule(
+                [task, argument] { task(argument); });
+          }};
+}
+
+void RegisterCpuKernels() {
+  for (const OpInfo& op : kOps) {
+    tf::kernel_factory::OpKernelRegistrar(
+        tf::KernelDefBuilder(op.name).Device(tf::DEVICE_CPU).Build(),
+        "tro::CpuReductionOp",
+        [](tf::OpKernelConstruction* ctx) -> tf::OpKernel* {
+          return new CpuReductionOp(ctx);
+        });
+  }
+}
+
+}  // namespace tro

@@ -1,0 +1,22 @@
+#ifndef TRO_CC_OPS_CPU_KERNEL_H_
+#define TRO_CC_OPS_CPU_KERNEL_H_
+
+#include "absl/status/status.h"
+#include "cc/cpu/api.h"
+#include "tensorflow/core/framework/device_base.h"
+
+namespace tro {
+
+// Gives the op library the kernels, which live in the Python extension.
+void ConnectCpuKernels(const CpuApi* api);
+absl::Status RunCpuKernel(const Problem& problem, const Executor& executor);
+
+// The intra-op threads of a CPU device.
+Executor ExecutorOf(const tensorflow::DeviceBase& device);
+
+// Registers the kernel that every op has on CPU outside XLA.
+void RegisterCpuKernels();
+
+}  // namespace tro
+
+#endif  // TRO_CC_OPS_CPU_KERNEL_H_

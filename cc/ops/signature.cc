@@ -1,0 +1,164 @@
+#include "cc/ops/signature.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "tensorflow/core/framework/types.h"
+#include "tensorflow/core/platform/errors.h"
+
+namespace tro {
+namespace {
+
+template <typename... Pieces>
+absl::Status Invalid(const Pieces&... pieces) {
+  return absl::InvalidArgumentError(absl::StrCat(pieces...));
+}
+
+absl::Status ToDType(const char* name, tf::DataType type, DType* dtype) {
+  const auto* it =
+      std::find(std::begin(kDataTypes), std::end(kDataTypes), type);
+  if (it == std::end(kDataTypes)) {
+    return Invalid(name, " is ", tf::DataTypeString(type),
+                   "; it must be a float, complex or integer type");
+  }
+  *dtype = static_cast<DType>(it - kDataTypes);
+  return absl::OkStatus();
+}
+
+// Says what is allowed if these types are not, and is null otherwise.
+const char* RefuseTypes(int results, DType input, DType result) {
+  if (IsComplex(input)) {
+    if (!(results & (kComplexToComplex | kComplexToReal))) {
+      return "the input must be real";
+    }
+    if ((results & kComplexToComplex) && !IsComplex(result)) {
+      return "complex input needs a complex result";
+    }
+  }
+  if ((results & kSameOnly) && input != result) return "the two must be equal";
+  if (IsInteger(result) &&
+      !(IsInteger(input) && (results & kIntegerToInteger))) {
+    return "the result must be float or complex";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<Signature> MakeSignature(absl::string_view op,
+                                        const Attrs& attrs) {
+  if (attrs.num_masks > 1) {
+    return Invalid("mask holds ", attrs.num_masks, " tensors; give 0 or 1");
+  }
+  const int bits = attrs.accuracy_bits;
+  if (bits != 0 && bits != 16 && bits != 32 && bits != 64) {
+    return Invalid("accuracy_bits is ", bits, "; it must be 0, 16, 32 or 64");
+  }
+  Signature signature{
+      &kStockEuclideanNorm, {}, attrs.keep_dims, attrs.num_masks == 1};
+  for (const OpInfo& info : kOps) {
+    if (op == info.name) signature.op = &info;
+  }
+  Spec& spec = signature.spec;
+  spec.kind = signature.op->kind;
+  spec.accuracy_bits = bits;
+  TF_RETURN_IF_ERROR(ToDType("T", attrs.input, &spec.input));
+  TF_RETURN_IF_ERROR(ToDType("out_type", attrs.result, &spec.result));
+  if (const char* allowed =
+          RefuseTypes(signature.op->results, spec.input, spec.result)) {
+    return Invalid(op, " got input dtype ", tf::DataTypeString(attrs.input),
+                   " and out_type ", tf::DataTypeString(attrs.result), "; ",
+                   allowed);
+  }
+  if (spec.accuracy_bits == 0) {
+    spec.accuracy_bits = IsInteger(spec.result) ? 64 : BitsPerPart(spec.result);
+  }
+  spec.accuracy_bits = std::max(spec.accuracy_bits, BitsPerPart(spec.input));
+  return signature;
+}
+
+absl::Status CheckAxesRank(int rank) {
+  if (rank <= 1) return absl::OkStatus();
+  return Invalid("axes has rank ", rank, "; it must be a scalar or a vector");
+}
+
+absl::StatusOr<std::vector<bool>> ReadAxes(const tf::Tensor& axes,
+                                           int64_t rank) {
+  std::vector<bool> reduced(rank);
+  for (int64_t i = 0; i < axes.NumElements(); ++i) {
+    const int64_t axis = axes.dtype() == tf::DT_INT32
+                             ? static_cast<const int32_t*>(axes.data())[i]
+                             : static_cast<const int64_t*>(axes.data())[i];
+    if (axis < -rank || axis >= rank) {
+      return Invalid("axis ", axis, " is out of range for an input of rank ",
+                     rank, "; it must be in [", -rank, ", ", rank, ")");
+    }
+    const int64_t index = axis < 0 ? axis + rank : axis;
+    if (reduced[index]) {
+      return Invalid("axis ", index, " is repeated; each may come only once");
+    }
+    reduced[index] = true;
+  }
+  return reduced;
+}
+
+absl::StatusOr<double> ReadParameter(const OpInfo& op,
+                                     const tf::Tensor& value) {
+  if (value.dims() != 0) {
+    return Invalid(op.parameter, " has shape ", value.shape().DebugString(),
+                   "; it must be a scalar");
+  }
+  const double parameter = *static_cast<const double*>(value.data());
+  const bool order = op.kind == Kind::kPNorm;
+  if (!std::isfinite(parameter) || (order ? parameter == 0 : parameter < 0)) {
+    return Invalid(op.parameter, " is ", parameter, "; it must be finite and ",
+                   order ? "not zero" : "not negative");
+  }
+  return parameter;
+}
+
+absl::Status CheckMaskShape(absl::Span<const int64_t> mask,
+                            absl::Span<const int64_t> input) {
+  bool fits = mask.size() <= input.size();
+  for (size_t i = 1; fits && i <= mask.size(); ++i) {
+    const int64_t m = mask[mask.size() - i];
+    const int64_t n = input[input.size() - i];
+    fits = m == n || m == 1 || m < 0 || n < 0;
+  }
+  if (fits) return absl::OkStatus();
+  return Invalid("the mask (where) has shape [", absl::StrJoin(mask, ","),
+                 "]; it must broadcast to the input's shape [",
+                 absl::StrJoin(input, ","), "]");
+}
+
+void SetStrides(Operand operand, absl::Span<const int64_t> dims,
+                std::vector<Axis>& axes) {
+  uint64_t stride = 1;  // Unsigned: it may wrap in an empty tensor.
+  for (size_t i = 1; i <= dims.size(); ++i) {
+    const int64_t size = dims[dims.size() - i];
+    axes[axes.size() - i].stride[operand] = size == 1 ? 0 : stride;
+    stride *= size;
+  }
+}
+
+std::vector<Axis> MakeAxes(absl::Span<const int64_t> dims,
+                           const std::vector<bool>& reduced) {
+  std::vector<Axis> axes(dims.size());
+  for (size_t i = 0; i < dims.size(); ++i) axes[i] = {dims[i], reduced[i], {}};
+  SetStrides(kInput, dims, axes);
+  return axes;
+}
+
+std::vector<int64_t> ResultDims(absl::Span<const int64_t> dims,
+                                const std::vector<bool>& reduced,
+                                bool keep_dims) {
+  std::vector<int64_t> result;
+  for (size_t i = 0; i < dims.size(); ++i) {
+    if (!reduced[i] || keep_dims) result.push_back(reduced[i] ? 1 : dims[i]);
+  }
+  return result;
+}
+
+}  // namespace tro

@@ -1,0 +1,119 @@
+// Elementwise helpers for the reductions' hooks.
+
+#ifndef TRO_CC_TF2XLA_HLO_MATH_H_
+#define TRO_CC_TF2XLA_HLO_MATH_H_
+
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "cc/tf2xla/compat.h"
+#include "xla/primitive_util.h"
+
+namespace tro {
+
+using xla::XlaOp;
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+// The builder keeps its first error and reports it at the end, so after one
+// these may answer anything.
+inline xla::PrimitiveType TypeOf(XlaOp x) {
+  const auto shape = x.builder()->GetShape(x);
+  return shape.ok() ? shape->element_type() : xla::F64;
+}
+
+inline std::vector<int64_t> DimsOf(const xla::Shape& shape) {
+  return {shape.dimensions().begin(), shape.dimensions().end()};
+}
+
+inline std::vector<int64_t> DimsOf(XlaOp x) {
+  const auto shape = x.builder()->GetShape(x);
+  return shape.ok() ? DimsOf(*shape) : std::vector<int64_t>();
+}
+
+// A scalar of x's type, and an array of its type and shape.
+template <typename T>
+XlaOp Scalar(XlaOp x, T value) {
+  return xla::ScalarLike(x, value);
+}
+template <typename T>
+XlaOp Full(XlaOp x, T value) {
+  return xla::Broadcast(Scalar(x, value), DimsOf(x));
+}
+
+inline bool IsComplex(XlaOp x) {
+  return xla::primitive_util::IsComplexType(TypeOf(x));
+}
+
+// Converts through float32 where there may be no direct instruction.
+inline XlaOp Convert(XlaOp x, xla::PrimitiveType to) {
+  const xla::PrimitiveType from = TypeOf(x);
+  if (from == to) return x;
+  if (from == xla::F16 || from == xla::BF16 || to == xla::F16 ||
+      to == xla::BF16) {
+    x = xla::ConvertElementType(x, xla::F32);
+  }
+  return xla::ConvertElementType(x, to);
+}
+
+// Applies f to a real number, or to each part of a complex one.
+template <typename F>
+XlaOp MapParts(XlaOp x, F f) {
+  return IsComplex(x) ? xla::Complex(f(xla::Real(x)), f(xla::Imag(x))) : f(x);
+}
+
+inline XlaOp Scale(XlaOp x, XlaOp factor) {
+  return MapParts(x, [&](XlaOp part) { return part * factor; });
+}
+
+// x * conj(x), without the imaginary part, which is zero.
+inline XlaOp TimesConjugate(XlaOp x) {
+  if (!IsComplex(x)) return x * x;
+  return TimesConjugate(xla::Real(x)) + TimesConjugate(xla::Imag(x));
+}
+
+inline XlaOp LargestPart(XlaOp x) {
+  if (!IsComplex(x)) return xla::Abs(x);
+  return xla::Max(xla::Abs(xla::Real(x)), xla::Abs(xla::Imag(x)));
+}
+
+// 2^(600 * sign), by which float64 values up to `peak` can be safely squared;
+// or, with the opposite sign, its inverse.
+inline XlaOp SafeScale(XlaOp peak, bool inverse = false) {
+  const XlaOp down = Full(peak, inverse ? 0x1p600 : 0x1p-600);
+  const XlaOp up = Full(peak, inverse ? 0x1p-600 : 0x1p600);
+  return xla::Select(
+      xla::Gt(peak, Scalar(peak, 0x1p400)), down,
+      xla::Select(xla::Lt(peak, Scalar(peak, 0x1p-400)), up, Full(peak, 1)));
+}
+
+// Unlike in XLA's complex Abs, NaN beats infinity.
+inline XlaOp Magnitude(XlaOp x) {
+  if (!IsComplex(x)) return xla::Abs(x);
+  const XlaOp peak = LargestPart(x);
+  return xla::Sqrt(TimesConjugate(Scale(x, SafeScale(peak)))) *
+         SafeScale(peak, /*inverse=*/true);
+}
+
+inline XlaOp IsNaN(XlaOp x) { return xla::Ne(x, x); }
+
+// XLA's own Max and Min drop NaN on CPU.
+inline XlaOp Extreme(bool largest, XlaOp a, XlaOp b) {
+  if (xla::primitive_util::IsIntegralType(TypeOf(a))) {
+    return largest ? xla::Max(a, b) : xla::Min(a, b);
+  }
+  const XlaOp wins = largest ? xla::Gt(a, b) : xla::Lt(a, b);
+  return xla::Select(xla::Or(wins, IsNaN(a)), a, b);
+}
+
+// XLA would multiply by a constant divisor's reciprocal, and 49 * (1 / 49) is
+// not
+// 1. Here the divisor depends on x.
+inline XlaOp DivideExactly(XlaOp x, XlaOp divisor) {
+  return x / xla::Select(IsNaN(x), x, divisor);
+}
+
+}  // namespace tro
+
+#endif  // TRO_CC_TF2XLA_HLO_MATH_H_

@@ -1,0 +1,100 @@
+// The portable lowering of reductions with an integer result, where it differs
+// from that for floats.
+
+#ifndef TRO_CC_TF2XLA_INTEGER_REDUCTIONS_H_
+#define TRO_CC_TF2XLA_INTEGER_REDUCTIONS_H_
+
+#include "cc/tf2xla/reduction_op.h"
+
+namespace tro {
+
+class IntegerProductOp : public XlaReductionOp {
+ public:
+  using XlaReductionOp::XlaReductionOp;
+
+ protected:
+  State InitialValue(const Reduction& r,
+                     xla::PrimitiveType type) const override {
+    return {r.Constant(1, type)};
+  }
+  State BuildReducer(const Spec&, const State& a,
+                     const State& b) const override {
+    return {a[0] * b[0]};
+  }
+};
+
+// XLA has no 128-bit integers. A sum modulo 2^64 has the low bits, and the same
+// sum in float64 the high ones.
+class LongSumOp : public XlaReductionOp {
+ public:
+  using XlaReductionOp::XlaReductionOp;
+
+ protected:
+  enum { kWrapped, kRounded };
+
+  State InitialValue(const Reduction& r,
+                     xla::PrimitiveType type) const override {
+    return {r.Constant(0, type), r.Constant(0)};
+  }
+  State BuildReducer(const Spec&, const State& a,
+                     const State& b) const override {
+    return {a[kWrapped] + b[kWrapped], a[kRounded] + b[kRounded]};
+  }
+};
+
+class IntegerMeanOp : public LongSumOp {
+ public:
+  using LongSumOp::LongSumOp;
+
+ protected:
+  State PreprocessInput(Reduction&, XlaOp x) const override {
+    return {x, Convert(x, xla::F64)};
+  }
+  XlaOp BuildFinalizer(const Reduction& r, const State& sum) const override {
+    const xla::PrimitiveType type = TypeOf(sum[kWrapped]);
+    const XlaOp count = xla::Max(r.Count(), r.Constant(1));
+    const XlaOp limit = r.Constant(type == xla::U64 ? 0x1.fffffffffffffp63
+                                                    : 0x1.fffffffffffffp62);
+    const XlaOp guess =
+        Convert(xla::Clamp(-limit, sum[kRounded] / count, limit), type);
+    // The guess is close, so what it leaves over is small and thus exact.
+    const XlaOp n = Convert(count, xla::S64);
+    const XlaOp left =
+        Convert(sum[kWrapped] - guess * Convert(n, type), xla::S64);
+    const XlaOp remainder = left % n;
+    const XlaOp zero = Scalar(n, 0);
+    const XlaOp floor =
+        guess +
+        Convert(left / n - Convert(xla::Lt(remainder, zero), xla::S64), type);
+    const XlaOp rounds_up =
+        xla::And(xla::Lt(floor, Scalar(floor, 0)), xla::Ne(remainder, zero));
+    return floor + Convert(rounds_up, type);
+  }
+};
+
+class IntegerNormOp : public LongSumOp {
+ public:
+  using LongSumOp::LongSumOp;
+
+ protected:
+  State PreprocessInput(Reduction&, XlaOp x) const override {
+    return {x * x, TimesConjugate(Convert(x, xla::F64))};
+  }
+  XlaOp BuildFinalizer(const Reduction& r, const State& sum) const override {
+    const XlaOp exact = Convert(sum[kWrapped], xla::U64);
+    const XlaOp wide_root = xla::Sqrt(sum[kRounded]);
+    const XlaOp root = Convert(wide_root, xla::U64);
+    const XlaOp next = root + Scalar(root, 1);
+    const XlaOp floor = root - Convert(xla::Gt(root * root, exact), xla::U64) +
+                        Convert(xla::Le(next * next, exact), xla::U64);
+    const XlaOp norm =
+        xla::Select(xla::Lt(sum[kRounded], r.Constant(0x1.8p63)), floor, root);
+    const XlaOp max = Full(norm, MaxOfInteger(r.spec().result));
+    return xla::Select(xla::Lt(wide_root, r.Constant(0x1p64)),
+                       xla::Min(norm, max), max);
+  }
+};
+
+}  // namespace tro
+
+#endif  // TRO_CC_TF2XLA_INTEGER_REDUCTIONS_H_

@@ -1,0 +1,30 @@
+// Chooses between the portable lowering and the call to the CPU kernels.
+
+#ifndef TRO_CC_TF2XLA_LOWERING_H_
+#define TRO_CC_TF2XLA_LOWERING_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cc/cpu/api.h"
+#include "cc/tf2xla/hlo_math.h"
+
+namespace tro {
+
+// An array that the call reads in place of the reduction's input.
+struct Source {
+  int64_t handle;  // Of its instruction in the builder.
+  std::vector<int64_t> dims;
+  std::vector<int64_t> strides;  // For each axis of the input.
+};
+
+// Returns the call's input, and its subtrahend if it has one; or nothing, for
+// the portable lowering. TF_REDUCE_OPS_LOWERING=portable or call overrides the
+// choice, wherever `can_call` leaves one.
+absl::StatusOr<std::vector<Source>> ChooseLowering(const Spec& spec,
+                                                   XlaOp input, bool can_call);
+
+}  // namespace tro
+
+#endif  // TRO_CC_TF2XLA_LOWERING_H_

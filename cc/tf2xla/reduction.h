@@ -1,0 +1,64 @@
+// One reduction being compiled: what the hooks of XlaReductionOp may ask of it.
+
+#ifndef TRO_CC_TF2XLA_REDUCTION_H_
+#define TRO_CC_TF2XLA_REDUCTION_H_
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "cc/cpu/api.h"
+#include "cc/tf2xla/hlo_math.h"
+
+namespace tro {
+
+// The accumulators of a reduction, all of one shape.
+using State = std::vector<XlaOp>;
+using Reducer = std::function<State(const State&, const State&)>;
+
+class Reduction {
+ public:
+  // `dims` are static. `mask` has them too, or is not valid.
+  Reduction(xla::XlaBuilder* builder, const Spec& spec,
+            std::vector<int64_t> dims, std::vector<bool> reduced, XlaOp mask)
+      : builder_(builder),
+        spec_(spec),
+        dims_(std::move(dims)),
+        reduced_(std::move(reduced)),
+        mask_(mask) {}
+
+  xla::XlaBuilder* builder() const { return builder_; }
+  const Spec& spec() const { return spec_; }
+  // Whether the result needs all of float64's accuracy, leaving none to spare.
+  bool precise() const { return spec_.accuracy_bits > 32; }
+
+  XlaOp Constant(double value, xla::PrimitiveType type = xla::F64) const {
+    return xla::ConvertElementType(xla::ConstantR0(builder_, value), type);
+  }
+
+  // Reduces the unmasked elements. No more than `block` of them (0: any number)
+  // are combined in series, whatever order the backend chooses.
+  State Reduce(State elements, const State& identity, const Reducer& reducer,
+               int64_t block) const;
+
+  // These have the shape of the result. Count is float64. Peak is the largest
+  // of `magnitudes`, and costs a pass over the input.
+  XlaOp Count() const;
+  XlaOp Peak(XlaOp magnitudes) const;
+  // From the shape of the result to that of the input.
+  XlaOp Broadcast(XlaOp x) const;
+
+  // For PreprocessInput to leave something to BuildFinalizer.
+  XlaOp saved;
+
+ private:
+  xla::XlaBuilder* const builder_;
+  const Spec spec_;
+  const std::vector<int64_t> dims_;
+  const std::vector<bool> reduced_;
+  const XlaOp mask_;
+};
+
+}  // namespace tro
+
+#endif  // TRO_CC_TF2XLA_REDUCTION_H_

@@ -1,0 +1,170 @@
+#include "cc/tf2xla/reduction_op.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "cc/tf2xla/custom_call.h"
+#include "cc/tf2xla/lowering.h"
+#include "tensorflow/compiler/tf2xla/xla_compiler.h"
+#include "tensorflow/compiler/tf2xla/xla_op_registry.h"
+#include "xla/shape_util.h"
+
+namespace tro {
+namespace {
+
+// Elements merged in series, where every bit of float64 counts and where 29 are
+// to spare. XLA itself makes a tree only of a reduce with one accumulator.
+constexpr int64_t kPreciseBlock = 16;
+constexpr int64_t kTupleBlock = 2048;
+
+// Sizes as TensorFlow has them, with -1 for a dynamic one.
+std::vector<int64_t> KnownDims(const xla::Shape& shape) {
+  std::vector<int64_t> dims = DimsOf(shape);
+  for (size_t a = 0; a < dims.size(); ++a) {
+    if (shape.is_dynamic_dimension(a)) dims[a] = -1;
+  }
+  return dims;
+}
+
+// The array at its bounds, with arbitrary values in the padding.
+XlaOp AtBounds(XlaOp x, const xla::Shape& shape) {
+  for (size_t a = 0; a < shape.dimensions().size(); ++a) {
+    if (shape.is_dynamic_dimension(a)) x = xla::RemoveDynamicDimension(x, a);
+  }
+  return x;
+}
+
+XlaOp BroadcastMask(XlaOp mask, const std::vector<int64_t>& dims) {
+  xla::XlaBuilder* builder = mask.builder();
+  const auto shape = builder->GetShape(mask);
+  if (!shape.ok()) return mask;
+  const std::vector<int64_t> bounds = DimsOf(*shape);
+  std::vector<int64_t> axes(bounds.size());
+  std::iota(axes.begin(), axes.end(), dims.size() - bounds.size());
+  XlaOp result = AtBounds(mask, *shape);
+  for (size_t a = 0; a < bounds.size(); ++a) {
+    // Equal dynamic sizes may have unequal bounds. Negative padding cuts.
+    if (bounds[a] != 1 && bounds[a] != dims[axes[a]]) {
+      result = xla::PadInDim(result, xla::ConstantR0(builder, false), a, 0,
+                             dims[axes[a]] - bounds[a]);
+    }
+    // A dynamic size may turn out to be 1, and then it broadcasts.
+    if (shape->is_dynamic_dimension(a) && bounds[a] > 1 && dims[axes[a]] > 1) {
+      std::vector<int64_t> own(bounds.size());
+      std::iota(own.begin(), own.end(), 0);
+      const XlaOp first = xla::BroadcastInDim(
+          xla::SliceInDim(result, 0, 1, 1, a), DimsOf(result), own);
+      const XlaOp size = xla::GetDimensionSize(mask, a);
+      result = xla::Select(xla::Eq(size, Scalar(size, 1)), first, result);
+    }
+  }
+  return xla::BroadcastInDim(result, dims, axes);
+}
+
+xla::PrimitiveType WideType(const Spec& spec) {
+  if (IsComplex(spec.input)) return xla::C128;
+  if (!IsInteger(spec.result)) return xla::F64;
+  return IsUnsigned(spec.input) ? xla::U64 : xla::S64;
+}
+
+}  // namespace
+
+XlaReductionOp::XlaReductionOp(tf::OpKernelConstruction* ctx)
+    : XlaOpKernel(ctx) {
+  const auto signature = ReadSignature(def().op(), ctx);
+  OP_REQUIRES_OK(ctx, signature.status());
+  signature_ = *signature;
+}
+
+void XlaReductionOp::Compile(tf::XlaOpKernelContext* ctx) {
+  const OpInfo& op = *signature_.op;
+  const auto shape = ctx->InputXlaShape(0);
+  OP_REQUIRES_OK(ctx, shape.status());
+  const std::vector<int64_t> dims = DimsOf(*shape);
+  const auto axes = ctx->ConstantInputTensor(1);
+  OP_REQUIRES_OK(ctx, axes.status());
+  if (&op != &kStockEuclideanNorm) {
+    OP_REQUIRES_OK(ctx, CheckAxesRank(axes->dims()));
+  }
+  const auto reduced = ReadAxes(*axes, dims.size());
+  OP_REQUIRES_OK(ctx, reduced.status());
+
+  Spec spec = signature_.spec;
+  if (op.parameter != nullptr) {
+    const auto tensor = ctx->ConstantInputTensor(2);
+    OP_REQUIRES_OK(ctx, tensor.status());
+    const auto parameter = ReadParameter(op, *tensor);
+    OP_REQUIRES_OK(ctx, parameter.status());
+    spec.parameter = *parameter;
+  }
+  XlaOp mask;
+  bool dynamic = !shape->is_static();
+  if (signature_.masked) {
+    const auto mask_shape = ctx->InputXlaShape(op.mask_index());
+    OP_REQUIRES_OK(ctx, mask_shape.status());
+    OP_REQUIRES_OK(ctx,
+                   CheckMaskShape(KnownDims(*mask_shape), KnownDims(*shape)));
+    mask = ctx->Input(op.mask_index());
+    dynamic |= !mask_shape->is_static();
+  }
+
+  const XlaOp input = ctx->Input(0);
+  const bool on_cpu = ctx->compiler()->options().device_type.type_string() ==
+                      tf::DEVICE_CPU_XLA_JIT;
+  const auto sources = ChooseLowering(spec, input, on_cpu && !dynamic);
+  OP_REQUIRES_OK(ctx, sources.status());
+  const xla::PrimitiveType type = ctx->output_xla_type(0);
+  XlaOp result =
+      sources->empty()
+          ? LowerPortably(spec, input, mask, *reduced, type)
+          : CallCpuKernel(spec, input, *sources, mask, *reduced, type);
+
+  result =
+      xla::Reshape(result, ResultDims(dims, *reduced, signature_.keep_dims));
+  for (size_t a = 0, position = 0; a < dims.size(); ++a) {
+    if (!(*reduced)[a] && shape->is_dynamic_dimension(a)) {
+      result = xla::SetDimensionSize(result, xla::GetDimensionSize(input, a),
+                                     position);
+    }
+    position += !(*reduced)[a] || signature_.keep_dims;
+  }
+  OP_REQUIRES_OK(ctx, ctx->builder()->first_error());
+  ctx->SetOutput(0, result);
+}
+
+XlaOp XlaReductionOp::LowerPortably(const Spec& spec, XlaOp input, XlaOp mask,
+                                    const std::vector<bool>& reduced,
+                                    xla::PrimitiveType result) const {
+  xla::XlaBuilder* builder = input.builder();
+  const xla::Shape shape = *builder->GetShape(input);
+  const std::vector<int64_t> dims = DimsOf(shape);
+  if (mask.valid()) mask = BroadcastMask(mask, dims);
+  // The padding of a dynamic dimension is just more masked elements.
+  for (size_t a = 0; a < dims.size(); ++a) {
+    if (!reduced[a] || !shape.is_dynamic_dimension(a)) continue;
+    const XlaOp inside = xla::Lt(
+        xla::Iota(builder, xla::ShapeUtil::MakeShape(xla::S32, dims), a),
+        xla::GetDimensionSize(input, a));
+    mask = mask.valid() ? xla::And(mask, inside) : inside;
+  }
+
+  Reduction r(builder, spec, dims, reduced, mask);
+  XlaOp x = AtBounds(input, shape);
+  if (!IsExact() || spec.input != spec.result || IsComplex(spec.input)) {
+    x = Convert(x, WideType(spec));
+  }
+  const State elements = PreprocessInput(r, x);
+  const bool rounds =
+      !IsExact() && (elements.size() > 1 || !IsInteger(spec.result));
+  const int64_t block = !rounds               ? 0
+                        : r.precise()         ? kPreciseBlock
+                        : elements.size() > 1 ? kTupleBlock
+                                              : 0;
+  const State state = r.Reduce(
+      elements, InitialValue(r, TypeOf(x)),
+      [&](const State& a, const State& b) { return BuildReducer(spec, a, b); },
+      block);
+  return Convert(BuildFinalizer(r, state), result);
+}
+
+}  // namespace tro

@@ -1,0 +1,248 @@
+// The portable lowering of each reduction with a float or complex result. Those
+// of 32 bits or fewer read their input once.
+
+#ifndef TRO_CC_TF2XLA_REDUCTIONS_H_
+#define TRO_CC_TF2XLA_REDUCTIONS_H_
+
+#include "cc/tf2xla/reduction_op.h"
+
+namespace tro {
+
+// Also sums integers, modulo 2^64.
+class SumOp : public XlaReductionOp {
+ public:
+  using XlaReductionOp::XlaReductionOp;
+
+ protected:
+  State InitialValue(const Reduction& r,
+                     xla::PrimitiveType type) const override {
+    return {r.Constant(0, type)};
+  }
+  State BuildReducer(const Spec&, const State& a,
+                     const State& b) const override {
+    return {a[0] + b[0]};
+  }
+};
+
+class MeanOp : public SumOp {
+ public:
+  using SumOp::SumOp;
+
+ protected:
+  XlaOp BuildFinalizer(const Reduction& r, const State& sum) const override {
+    const XlaOp count = r.Count();
+    return MapParts(sum[0], [&](XlaOp x) { return DivideExactly(x, count); });
+  }
+};
+
+// A sum of real terms, whatever the input.
+class RealSumOp : public SumOp {
+ public:
+  using SumOp::SumOp;
+
+ protected:
+  State InitialValue(const Reduction& r, xla::PrimitiveType) const override {
+    return {r.Constant(0)};
+  }
+};
+
+// x * conj(x), add, sqrt. Narrower floats cannot leave float64's range when
+// squared. Float64 itself is first scaled by a power of two, which is exact.
+class EuclideanNormOp : public RealSumOp {
+ public:
+  using RealSumOp::RealSumOp;
+
+ protected:
+  State PreprocessInput(Reduction& r, XlaOp x) const override {
+    if (PartOf(r.spec().input) == DType::kFloat64) {
+      r.saved = r.Peak(LargestPart(x));
+      x = Scale(x, r.Broadcast(SafeScale(r.saved)));
+    }
+    return {TimesConjugate(x)};
+  }
+  XlaOp BuildFinalizer(const Reduction& r, const State& sum) const override {
+    const XlaOp norm = xla::Sqrt(sum[0]);
+    return r.saved.valid() ? norm * SafeScale(r.saved, /*inverse=*/true) : norm;
+  }
+};
+
+class AbsSumOp : public RealSumOp {
+ public:
+  using RealSumOp::RealSumOp;
+
+ protected:
+  State PreprocessInput(Reduction&, XlaOp x) const override {
+    return {Magnitude(x)};
+  }
+};
+
+class CountNonzeroOp : public RealSumOp {
+ public:
+  using RealSumOp::RealSumOp;
+
+ protected:
+  State PreprocessInput(Reduction&, XlaOp x) const override {
+    x = Magnitude(x);  // Zero and NaN count as themselves.
+    return {xla::Select(xla::Gt(x, Scalar(x, 0)), Full(x, 1), x)};
+  }
+};
+
+// Of floats or integers.
+template <bool kLargest>
+class ExtremeOp : public XlaReductionOp {
+ public:
+  using XlaReductionOp::XlaReductionOp;
+
+ protected:
+  bool IsExact() const override { return true; }
+  State InitialValue(const Reduction& r,
+                     xla::PrimitiveType type) const override {
+    return {(kLargest ? xla::MinValue : xla::MaxValue)(r.builder(), type)};
+  }
+  State BuildReducer(const Spec&, const State& a,
+                     const State& b) const override {
+    return {Extreme(kLargest, a[0], b[0])};
+  }
+};
+
+template <bool kLargest>
+class AbsExtremeOp : public ExtremeOp<kLargest> {
+ public:
+  using ExtremeOp<kLargest>::ExtremeOp;
+
+ protected:
+  State InitialValue(const Reduction& r,
+                     xla::PrimitiveType type) const override {
+    return {r.Constant(kLargest ? 0 : kInfinity,
+                       type == xla::C128 ? xla::F64 : type)};
+  }
+  State PreprocessInput(Reduction&, XlaOp x) const override {
+    return {Magnitude(x)};
+  }
+  XlaOp BuildFinalizer(const Reduction& r, const State& best) const override {
+    if (kLargest) return best[0];
+    return xla::Select(xla::Gt(r.Count(), r.Constant(0)), best[0],
+                       Full(best[0], 0));
+  }
+};
+
+// Variance and standard deviation, by Chan, Golub and LeVeque's update. The
+// mean is measured from one of the elements, so its size costs no accuracy.
+class VarianceOp : public XlaReductionOp {
+ public:
+  using XlaReductionOp::XlaReductionOp;
+
+ protected:
+  enum { kOrigin, kMean, kSquares, kCount };
+
+  State InitialValue(const Reduction& r,
+                     xla::PrimitiveType type) const override {
+    return {r.Constant(0, type), r.Constant(0, type), r.Constant(0),
+            r.Constant(0)};
+  }
+  State PreprocessInput(Reduction&, XlaOp x) const override {
+    const XlaOp zero = TimesConjugate(x - x);  // NaN unless x is finite.
+    return {x, Full(x, 0), zero, Full(zero, 1)};
+  }
+  State BuildReducer(const Spec&, const State& a,
+                     const State& b) const override {
+    const XlaOp zero = Scalar(a[kCount], 0);
+    const XlaOp origin =
+        xla::Select(xla::Gt(a[kCount], zero), a[kOrigin], b[kOrigin]);
+    const XlaOp gap = xla::Select(xla::Gt(b[kCount], zero),
+                                  (b[kOrigin] - origin) + (b[kMean] - a[kMean]),
+                                  Scalar(origin, 0));
+    const XlaOp count = a[kCount] + b[kCount];
+    const XlaOp share = b[kCount] / xla::Max(count, Scalar(count, 1));
+    return {
+        origin, a[kMean] + Scale(gap, share),
+        a[kSquares] + b[kSquares] + TimesConjugate(gap) * (share * a[kCount]),
+        count};
+  }
+  XlaOp BuildFinalizer(const Reduction& r, const State& state) const override {
+    const XlaOp freedom = state[kCount] - r.Constant(r.spec().parameter);
+    const XlaOp variance = state[kSquares] / xla::Max(freedom, r.Constant(0));
+    return r.spec().kind == Kind::kStd ? xla::Sqrt(variance) : variance;
+  }
+};
+
+// A sum of terms that may lie outside float64's range, kept as the element with
+// the largest term and the sum in units of that term.
+class ReferencedSumOp : public XlaReductionOp {
+ public:
+  using XlaReductionOp::XlaReductionOp;
+
+ protected:
+  enum { kReference, kSum };
+
+  // The logarithm of a's term over b's, for unequal elements.
+  virtual XlaOp LogRatio(const Spec& spec, XlaOp a, XlaOp b) const = 0;
+
+  State BuildReducer(const Spec& spec, const State& a,
+                     const State& b) const override {
+    const XlaOp zero = Scalar(a[kSum], 0);
+    const XlaOp gap = xla::Select(xla::Eq(a[kReference], b[kReference]), zero,
+                                  LogRatio(spec, b[kReference], a[kReference]));
+    const XlaOp rises = xla::Gt(gap, zero);
+    return {
+        xla::Select(rises, b[kReference], a[kReference]),
+        xla::Select(rises, b[kSum], a[kSum]) +
+            xla::Select(rises, a[kSum], b[kSum]) * xla::Exp(-xla::Abs(gap))};
+  }
+};
+
+class LogSumExpOp : public ReferencedSumOp {
+ public:
+  using ReferencedSumOp::ReferencedSumOp;
+
+ protected:
+  State InitialValue(const Reduction& r, xla::PrimitiveType) const override {
+    return {r.Constant(-kInfinity), r.Constant(0)};
+  }
+  State PreprocessInput(Reduction&, XlaOp x) const override {
+    return {x, Full(x, 1)};
+  }
+  XlaOp LogRatio(const Spec&, XlaOp a, XlaOp b) const override { return a - b; }
+  XlaOp BuildFinalizer(const Reduction&, const State& state) const override {
+    return state[kReference] + xla::Log(state[kSum]);
+  }
+};
+
+class PNormOp : public ReferencedSumOp {
+ public:
+  using ReferencedSumOp::ReferencedSumOp;
+
+ protected:
+  State InitialValue(const Reduction& r, xla::PrimitiveType) const override {
+    return {r.Constant(r.spec().parameter > 0 ? 0 : kInfinity), r.Constant(0)};
+  }
+  State PreprocessInput(Reduction&, XlaOp x) const override {
+    x = Magnitude(x);
+    return {x, Full(x, 1)};
+  }
+  XlaOp LogRatio(const Spec& spec, XlaOp a, XlaOp b) const override {
+    XlaOp log = xla::Log(a / b);
+    if (PartOf(spec.input) == DType::kFloat64) {  // a / b may be out of range.
+      log = xla::Select(xla::Lt(xla::Abs(log), Scalar(a, 700)), log,
+                        xla::Log(a) - xla::Log(b));
+    }
+    return log * Scalar(a, spec.parameter);
+  }
+  XlaOp BuildFinalizer(const Reduction& r, const State& state) const override {
+    // For a small order the root may be out of range though the norm is not.
+    const XlaOp log = xla::Log(state[kSum]) / r.Constant(r.spec().parameter);
+    XlaOp norm = state[kReference];
+    XlaOp rest = log;
+    for (int i = 0; i < 3; ++i) {
+      const XlaOp step = xla::Clamp(r.Constant(-700), rest, r.Constant(700));
+      norm = norm * xla::Exp(step);
+      rest = rest - step;
+    }
+    norm = xla::Select(IsNaN(log), log, norm);
+    return xla::Select(xla::Eq(state[kSum], r.Constant(0)), state[kSum], norm);
+  }
+};
+
+}  // namespace tro
+
+#endif  // TRO_CC_TF2XLA_REDUCTIONS_H_

@@ -1,0 +1,36 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from support import modes
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20261225)
+
+
+@pytest.fixture(params=modes.ALL)
+def mode(request):
+    """Every way to run a function; see support/modes.py."""
+    return request.param
+
+
+@pytest.fixture(params=modes.KERNELS)
+def kernel_mode(request):
+    """One mode for each implementation of an op."""
+    return request.param

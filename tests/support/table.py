@@ -1,0 +1,197 @@
+"""One row for each reduction. The generic tests run on every row."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import tf_reduce_ops as tro
+from support import modes, oracle
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    name: str
+    fn: Callable
+    kind: str  # Its name in the pybind11 module.
+    reference: Callable
+    identity: float  # The result for no elements.
+    parameter: float = 0
+    exact: Callable | None = None  # The reference for integer results, if it has them.
+    complex_result: str | None = "real"  # "real", "complex", or None if it takes none.
+    takes_dtype: bool = True
+    propagates_nan: bool = True
+    # Allowed error in ulp: up to 32 bits; float64 kernels; float64 portable lowering.
+    ulps: tuple = (4, 32, 32)
+    cancels: bool = False  # The error may also be a fraction of reference(abs(x)).
+    least_scale: float = 0  # Below this magnitude the error is absolute.
+
+    @property
+    def dtypes(self):
+        complexes = oracle.COMPLEX if self.complex_result else []
+        return oracle.FLOATS + complexes + (oracle.INTEGERS if self.exact else [])
+
+    def result_dtype(self, dtype):
+        real = self.complex_result == "real"
+        return oracle.real_dtype(dtype) if real else oracle.dtype_of(dtype)
+
+    def __call__(self, x, axis=None, keepdims=False, **options):
+        return self.fn(x, axis=axis, keepdims=keepdims, **options)
+
+    def check(self, got, x, axis=None, keepdims=False, where=None, dtype=None, mode=""):
+        """Asserts that `got` is this reduction of `x`, within the promised error."""
+        label = f"{self.name} of {x.dtype}{list(x.shape)}, axis {axis}, {mode}"
+        dtype = self.result_dtype(x.dtype) if dtype is None else oracle.dtype_of(dtype)
+        assert got.dtype == dtype, label
+        mask = np.broadcast_to(True if where is None else where, x.shape)
+        x, mask = (oracle.slices(a, axis, keepdims) for a in (x, mask))
+        if oracle.is_integer(dtype):
+            return self._check_integers(got, x, mask, label)
+        x = oracle.widen(x)
+        double = oracle.is_double(dtype)
+        with np.errstate(all="ignore"):
+            want = np.asarray(self.reference(x, mask))
+            slack = self.reference(np.abs(x), mask) if self.cancels else 0
+            slack = np.where(np.isfinite(slack), slack, 0) * 2.0 ** (
+                -49 if double else -40
+            )
+        ulps = self.ulps[double + (double and modes.is_portable(mode))]
+        scale = np.maximum(np.abs(want), self.least_scale)
+        oracle.assert_close(got, want, ulps, label, scale=scale, slack=slack)
+
+    def _check_integers(self, got, x, mask, label):
+        want = oracle.exactly(self.exact, x, mask, got.dtype)
+        assert got.shape == want.shape, label
+        wrong = got != want
+        if self.kind in ("euclidean_norm", "p_norm"):
+            # Float64's precision is all that is promised for large norms.
+            squares = oracle.total(oracle.widen(x) ** 2, mask)
+            error = np.abs(oracle.widen(got) - oracle.widen(want))
+            wrong &= (squares < 2.0**63) | (error > 1 + np.sqrt(squares) * 2.0**-47)
+        assert not wrong.any(), f"{label}: got {got}, want {want}"
+
+
+def _integer_mean(values, _):
+    return int(Fraction(sum(values), len(values))) if values else 0
+
+
+def _integer_norm(order, values, info):
+    sizes = [abs(value) for value in values]
+    if order == 0:
+        return min(sum(map(bool, sizes)), info.max)
+    if math.isinf(order):
+        return min((max if order > 0 else min)(sizes, default=0), info.max)
+    power, root = sum(size**order for size in sizes), 0
+    for bit in reversed(range(80)):
+        if (root | 1 << bit) ** order <= power:
+            root |= 1 << bit
+    return min(root, info.max)
+
+
+def _norm(order, kind, **options):
+    whole = order in (0, 1, 2, 3, math.inf, -math.inf)
+    return Row(
+        f"norm_{order}",
+        functools.partial(tro.vector_norm, ord=order),
+        kind,
+        functools.partial(oracle.norm, order=order),
+        0,
+        parameter=order if kind == "p_norm" else 0,
+        exact=functools.partial(_integer_norm, order) if whole else None,
+        **options,
+    )
+
+
+EUCLIDEAN = Row(
+    "euclidean_norm",
+    tro.reduce_euclidean_norm,
+    "euclidean_norm",
+    oracle.norm,
+    0,
+    exact=functools.partial(_integer_norm, 2),
+    complex_result="complex",
+    ulps=(1, 4, 32),
+)
+_LINEAR = {"complex_result": "complex", "ulps": (1, 1, 1), "cancels": True}
+_EXTREME = {"complex_result": None, "takes_dtype": False, "ulps": (0, 0, 0)}
+
+ROWS = [
+    EUCLIDEAN,
+    Row(
+        "sum",
+        tro.reduce_sum,
+        "sum",
+        oracle.total,
+        0,
+        exact=lambda v, _: sum(v),
+        **_LINEAR,
+    ),
+    Row(
+        "mean",
+        tro.reduce_mean,
+        "mean",
+        oracle.mean,
+        np.nan,
+        exact=_integer_mean,
+        **_LINEAR,
+    ),
+    Row(
+        "prod",
+        tro.reduce_prod,
+        "prod",
+        oracle.product,
+        1,
+        exact=lambda v, _: functools.reduce(lambda a, b: a * b % 2**64, v, 1),
+        complex_result="complex",
+        ulps=(4, 4, 4),
+    ),
+    Row(
+        "max",
+        tro.reduce_max,
+        "max",
+        oracle.maximum,
+        -np.inf,
+        exact=lambda v, info: max(v, default=info.min),
+        **_EXTREME,
+    ),
+    Row(
+        "min",
+        tro.reduce_min,
+        "min",
+        oracle.minimum,
+        np.inf,
+        exact=lambda v, info: min(v, default=info.max),
+        **_EXTREME,
+    ),
+    Row("variance", tro.reduce_variance, "variance", oracle.variance, np.nan),
+    Row(
+        "sample_std",
+        functools.partial(tro.reduce_std, ddof=1),
+        "std",
+        lambda x, mask: np.sqrt(oracle.variance(x, mask, 1)),
+        np.nan,
+        parameter=1,
+    ),
+    Row(
+        "logsumexp",
+        tro.reduce_logsumexp,
+        "logsumexp",
+        oracle.logsumexp,
+        -np.inf,
+        complex_result=None,
+        least_scale=1,
+    ),
+    _norm(0, "count_nonzero"),
+    _norm(1, "abs_sum"),
+    _norm(math.inf, "abs_max"),
+    _norm(-math.inf, "abs_min"),
+    _norm(3, "p_norm"),
+    _norm(7.5, "p_norm"),
+    _norm(-1.5, "p_norm"),
+]
+
+every_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)

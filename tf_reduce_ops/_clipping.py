@@ -1,0 +1,220 @@
+"""Normalising and clipping, by norms that are never rounded to the input's dtype."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+
+from tf_reduce_ops import _arguments, _grouping, _ops, _wide
+from tf_reduce_ops._arguments import AxisLike, TensorLike
+from tf_reduce_ops._wide import Normed, like
+
+Entry: TypeAlias = "tf.Tensor | tf.IndexedSlices"
+
+
+def l2_normalize(
+    x: TensorLike,
+    axis: AxisLike = None,
+    epsilon: TensorLike | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """`x` over its Euclidean norm along `axis`, even if that overflows the dtype.
+
+    Zero normalises to zero, with a zero gradient. With `epsilon`, the divisor is at
+    least `sqrt(epsilon)`, as in `tf.math.l2_normalize`.
+
+    >>> print(tro.l2_normalize(tf.constant([[300, 400], [0, 0]], tf.float16), 1).numpy())
+    [[0.6 0.8]
+     [0.  0. ]]
+    """
+    with tf.name_scope(name or "l2_normalize"):
+        x = _arguments.inexact_tensor(x, "x")
+        normed = Normed.of(x, _arguments.axes(axis, x))
+        result = normed.with_norm(like(1, normed.norm))
+        if epsilon is not None:
+            floor = tf.sqrt(_limit(epsilon, "epsilon"))
+            small = normed.true_norm() < floor
+            result = tf.where(small, _wide.divide(_wide.widen(x), floor), result)
+        return _wide.cast(result, x.dtype)
+
+
+def clip_by_norm(
+    t: TensorLike,
+    clip_norm: TensorLike,
+    axes: AxisLike = None,
+    name: str | None = None,
+) -> Entry:
+    """`t`, scaled down where its Euclidean norm along `axes` exceeds `clip_norm`.
+
+    Slices within the limit come back unchanged. `clip_norm` is a scalar, or broadcasts
+    against the norms. An `IndexedSlices` is clipped as the dense tensor that it means.
+
+    >>> print(tro.clip_by_norm([3e19, 4e19], 1.0).numpy())
+    [0.6 0.8]
+    """
+    with tf.name_scope(name or "clip_by_norm"):
+        t = _entry(t, "t")
+        x = _arguments.inexact_tensor(_values(t), "t")
+        limit = _limit(clip_norm, "clip_norm")
+        _arguments.check_broadcasts(limit, x, "clip_norm")
+        reduced = _arguments.axes(axes, x, "axes")
+        if not isinstance(t, tf.IndexedSlices):
+            return _clip(x, Normed.of(x, reduced), limit)
+
+        ids = _grouping.group_ids(t.indices)
+        merged = Normed.of(_grouping.add_repeats(_wide.widen(x), ids), reduced)
+
+        def per_row(value: tf.Tensor) -> tf.Tensor:
+            """Gives each row what its group has, unless all rows share one value."""
+            return tf.gather(value, tf.minimum(ids, tf.shape(value)[0] - 1))
+
+        scale = per_row(merged.scale)
+        normed = Normed(_wide.scale(_wide.widen(x), scale), per_row(merged.norm), scale)
+        return _with_values(t, _clip(x, normed, limit))
+
+
+def global_norm(t_list: Iterable[Any], name: str | None = None) -> tf.Tensor:
+    """The Euclidean norm of all the tensors together, with no concatenated copy.
+
+    The dtypes may differ. The result is float64 if any of them is float64 or
+    complex128, and otherwise float32. None entries are skipped, and the repeated rows
+    of an `IndexedSlices` add up first.
+
+    >>> print(tro.global_norm([tf.constant([3], tf.float16), None, [4.0]]).numpy())
+    5.0
+    """
+    with tf.name_scope(name or "global_norm"):
+        entries = [entry for entry in _entries(t_list) if entry is not None]
+        dtype = _norm_dtype(entries)
+        return tf.cast(_joint_norm(map(_merged_values, entries), dtype), dtype)
+
+
+def clip_by_global_norm(
+    t_list: Iterable[Any],
+    clip_norm: TensorLike,
+    use_norm: TensorLike | None = None,
+    name: str | None = None,
+) -> tuple[list[Entry | None], tf.Tensor]:
+    """The tensors, scaled down together to a global norm of at most `clip_norm`.
+
+    Returns them, each in its own dtype, and `global_norm(t_list)`, for which a given
+    `use_norm` stands in. If any element is infinite or NaN, every result is NaN.
+
+    >>> gradients = [tf.constant([300], tf.float16), tf.constant([400], tf.float16)]
+    >>> clipped, norm = tro.clip_by_global_norm(gradients, 1.0)
+    >>> print(clipped[0].numpy(), clipped[1].numpy(), norm.numpy())
+    [0.6] [0.8] 500.0
+    """
+    with tf.name_scope(name or "clip_by_global_norm"):
+        entries = _entries(t_list)
+        present = [entry for entry in entries if entry is not None]
+        dtype = _norm_dtype(present)
+        limit = _scalar_limit(clip_norm, "clip_norm")
+        merged = [] if use_norm is not None else list(map(_merged_values, present))
+        if use_norm is None:
+            true_norm = _joint_norm(merged, dtype)
+        else:
+            true_norm = _scalar_limit(use_norm, "use_norm")
+        norm, scale = true_norm, None
+        if dtype == tf.float64:
+            scale = _wide.range_scale(norm)
+            scaled = (_wide.scale(_wide.widen(x), scale) for x in merged)
+            norm = _joint_norm(scaled, dtype) if merged else norm * scale
+        norm = _wide.where(tf.math.is_finite(norm), norm, math.nan)
+
+        def clip(entry: Entry) -> Entry:
+            x = _arguments.inexact_tensor(_values(entry), "t_list")
+            values = _wide.widen(x)
+            if scale is not None:
+                values = _wide.scale(values, scale)
+            return _with_values(entry, _clip(x, Normed(values, norm, scale), limit))
+
+        clipped = [None if entry is None else clip(entry) for entry in entries]
+        return clipped, tf.cast(true_norm, dtype)
+
+
+def _clip(x: tf.Tensor, normed: Normed, limit: tf.Tensor) -> tf.Tensor:
+    over = tf.logical_not(normed.true_norm() <= limit)  # A NaN norm too.
+    # An infinite limit must not reach the branch that is not taken.
+    limit = _wide.where(over, limit)
+    if normed.scale is not None:
+        return tf.where(over, _wide.cast(normed.with_norm(limit), x.dtype), x)
+    factor = _wide.where(over, _wide.divide(limit, normed.norm), 1)
+    return _wide.cast(_wide.scale(normed.values, factor), x.dtype)
+
+
+def _limit(value: TensorLike, argument: str) -> tf.Tensor:
+    """A bound on a norm, as float64, so that it need not fit the input's dtype."""
+    limit = _arguments.any_tensor(value, argument, tf.float64)
+    if not (limit.dtype.is_floating or limit.dtype.is_integer):
+        raise TypeError(f"`{argument}` has dtype {limit.dtype.name}; it must be real")
+    if not tf.is_tensor(value) and (np.asarray(value) < 0).any():
+        raise ValueError(f"`{argument}` is {value}; it must not be negative")
+    return _wide.cast(limit, tf.float64)
+
+
+def _scalar_limit(value: TensorLike, argument: str) -> tf.Tensor:
+    limit = _limit(value, argument)
+    if limit.shape.rank not in (None, 0):
+        raise ValueError(f"`{argument}` has shape {limit.shape}; it must be a scalar")
+    return tf.ensure_shape(limit, []) if limit.shape.rank is None else limit
+
+
+def _entry(value: Any, argument: str) -> Entry:
+    if isinstance(value, tf.IndexedSlices):
+        values = _arguments.tensor(value.values, argument)
+        indices = tf.convert_to_tensor(value.indices)
+        return tf.IndexedSlices(values, indices, value.dense_shape)
+    return _arguments.tensor(value, argument)
+
+
+def _entries(t_list: Iterable[Any]) -> list[Entry | None]:
+    if (
+        tf.is_tensor(t_list)
+        or isinstance(t_list, (str, bytes, Mapping))
+        or not isinstance(t_list, Iterable)
+    ):
+        raise TypeError(
+            f"`t_list` is a {type(t_list).__name__}; it must be a sequence of tensors"
+        )
+    return [
+        None if value is None else _entry(value, f"t_list[{i}]")
+        for i, value in enumerate(t_list)
+    ]
+
+
+def _values(entry: Entry) -> tf.Tensor:
+    return entry.values if isinstance(entry, tf.IndexedSlices) else entry
+
+
+def _with_values(entry: Entry, values: tf.Tensor) -> Entry:
+    if isinstance(entry, tf.IndexedSlices):
+        return tf.IndexedSlices(values, entry.indices, entry.dense_shape)
+    return values
+
+
+def _merged_values(entry: Entry) -> tf.Tensor:
+    """A tensor with the norm of the dense tensor that the entry stands for."""
+    if not isinstance(entry, tf.IndexedSlices):
+        return entry
+    ids = _grouping.group_ids(entry.indices)
+    return _grouping.add_repeats(_wide.widen(entry.values), ids)
+
+
+def _norm_dtype(entries: list[Entry]) -> tf.DType:
+    return tf.float64 if any(_wide.is_double(e.dtype) for e in entries) else tf.float32
+
+
+def _joint_norm(tensors: Iterable[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
+    """In float64, with the accuracy of `dtype`."""
+    norms = [
+        _ops.EUCLIDEAN_NORM(
+            x, _arguments.axes(None, x), dtype=tf.float64, accuracy_bits=8 * dtype.size
+        )
+        for x in tensors
+    ]
+    return _ops.EUCLIDEAN_NORM(tf.stack(norms) if norms else tf.zeros(0, tf.float64), 0)

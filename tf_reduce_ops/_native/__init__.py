@@ -1,0 +1,1 @@
+"""Finds, builds and loads the op library that fits the running TensorFlow."""

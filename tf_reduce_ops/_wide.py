@@ -1,0 +1,126 @@
+"""Differentiable arithmetic in float64, for gradients and for normalising.
+
+Complex numbers are handled part by part, since TensorFlow's complex division and
+absolute value overflow long before their results do.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_reduce_ops import _ops
+from tf_reduce_ops._arguments import Axes
+
+
+def wide_dtype(dtype: tf.DType) -> tf.DType:
+    return tf.complex128 if dtype.is_complex else tf.float64
+
+
+def is_double(dtype: tf.DType) -> bool:
+    """Whether float64 has no range or accuracy to spare for this dtype."""
+    return dtype.real_dtype == tf.float64
+
+
+def map_parts(f: Callable[[tf.Tensor], tf.Tensor], x: tf.Tensor) -> tf.Tensor:
+    if x.dtype.is_complex:
+        return tf.complex(f(tf.math.real(x)), f(tf.math.imag(x)))
+    return f(x)
+
+
+def cast(x: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """`tf.cast`, but it takes the real part knowingly, and its gradient does too."""
+    if x.dtype == dtype:
+        return x
+    if x.dtype.is_complex and not dtype.is_complex:
+        x = tf.math.real(x)
+    elif dtype.is_complex and not x.dtype.is_complex:
+        x = cast(x, dtype.real_dtype)
+        return tf.complex(x, tf.zeros_like(x))
+    if x.dtype != dtype and {x.dtype, dtype} & {tf.float16, tf.bfloat16}:
+        x = tf.cast(x, tf.float32)  # Processors convert 16-bit floats only to this.
+    return tf.cast(x, dtype)
+
+
+def widen(x: tf.Tensor) -> tf.Tensor:
+    return cast(x, wide_dtype(x.dtype))
+
+
+def like(value: complex, x: tf.Tensor) -> tf.Tensor:
+    return tf.constant(value, x.dtype)
+
+
+def where(condition: tf.Tensor | None, x: tf.Tensor, fill: complex = 0) -> tf.Tensor:
+    """`x` where the condition holds, or everywhere if there is none."""
+    return x if condition is None else tf.where(condition, x, like(fill, x))
+
+
+def is_nonzero(x: tf.Tensor) -> tf.Tensor:
+    return tf.not_equal(x, like(0, x))
+
+
+def scale(x: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+    return map_parts(lambda part: part * factor, x)
+
+
+def divide(x: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
+    """`x / divisor`; or zero, with zero derivatives, where the divisor is zero."""
+    nonzero = is_nonzero(divisor)
+    safe = where(nonzero, divisor, 1)
+    return where(nonzero, map_parts(lambda part: part / safe, x))
+
+
+def reduce(op: _ops.Op, x: tf.Tensor, axes: Axes, **options: Any) -> tf.Tensor:
+    """A reduction with kept dimensions, as accurate as `x` but not rounded to it."""
+    dtype = wide_dtype(x.dtype) if op.complex_results_only else tf.float64
+    options.setdefault("accuracy_bits", 16)
+    return op(x, axes, True, dtype=dtype, **options)
+
+
+def magnitude(x: tf.Tensor) -> tf.Tensor:
+    if x.dtype.is_complex:
+        return reduce(_ops.EUCLIDEAN_NORM, x, ())
+    return tf.abs(widen(x))
+
+
+def range_scale(norm: tf.Tensor) -> tf.Tensor:
+    """A power of two that brings float64 values of this norm well into range."""
+    norm = tf.stop_gradient(norm)
+    small = where(norm < like(2.0**-400, norm), like(2.0**600, norm), 1)
+    return tf.where(norm > like(2.0**400, norm), like(2.0**-600, norm), small)
+
+
+@dataclasses.dataclass
+class Normed:
+    """Wide values with their norm, which is finite even if it overflows the dtype.
+
+    For float64 that takes scaling both by `scale`, a power of two.
+    """
+
+    values: tf.Tensor
+    norm: tf.Tensor
+    scale: tf.Tensor | None = None
+
+    @classmethod
+    def of(
+        cls, x: tf.Tensor, axes: Axes, op: _ops.Op = _ops.EUCLIDEAN_NORM, **options: Any
+    ) -> Normed:
+        norm = reduce(op, x, axes, **options)
+        values = where(options.get("mask"), x)
+        if not is_double(x.dtype):
+            return cls(widen(values), norm)
+        factor = range_scale(norm)
+        values = scale(values, factor)
+        return cls(values, reduce(op, values, axes, **options), factor)
+
+    def true_norm(self) -> tf.Tensor:
+        return self.norm if self.scale is None else self.norm / self.scale
+
+    def with_norm(self, length: tf.Tensor) -> tf.Tensor:
+        """The values rescaled to a norm of `length`. Zero stays zero."""
+        if self.scale is None:  # One division a slice, not one an element.
+            return scale(self.values, divide(length, self.norm))
+        return scale(divide(self.values, self.norm), length)
