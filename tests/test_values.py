@@ -127,7 +127,7 @@ def test_grid_of_extreme_values(row, kernel_mode):
     cases = []
     for dtype in row.dtypes:
         x = np.array(list(itertools.product(extremes(dtype), repeat=2)))
-        sizes = np.abs(oracle.widen(x))
+        sizes = np.abs(oracle.widen(x.view(oracle.real_dtype(dtype))))
         if oracle.is_double(dtype) and row.kind in ("sum", "mean", "variance", "std"):
             # These promise the range only while their intermediates fit float64.
             x = x[
@@ -138,7 +138,9 @@ def test_grid_of_extreme_values(row, kernel_mode):
                 ).any(1)
             ]
         if dtype in oracle.COMPLEX and row.kind == "prod":
-            x = x[np.isfinite(x).all(1)]  # Otherwise the order of the factors matters.
+            # Which parts of an infinite product are finite depends on the order.
+            with np.errstate(invalid="ignore"):
+                x = x[np.abs(oracle.widen(x)).prod(1) <= oracle.finfo(dtype).max]
         if dtype == "complex128" and row.parameter < 0:
             x = x[(np.abs(oracle.widen(x)) <= np.finfo(float).max).all(1)]
         cases.append((x, {"axis": 1}))

@@ -174,7 +174,7 @@ def check_broadcasts(value: tf.Tensor, x: tf.Tensor, argument: str) -> None:
 def mask(where: TensorLike | None, x: tf.Tensor) -> tf.Tensor | None:
     if where is None:
         return None
-    where = any_tensor(where, "where", tf.bool)
+    where = any_tensor(where, "where", None if hasattr(where, "dtype") else tf.bool)
     if where.dtype != tf.bool:
         raise TypeError(f"`where` has dtype {where.dtype.name}; it must be bool")
     check_broadcasts(where, x, "where")

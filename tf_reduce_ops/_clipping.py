@@ -138,7 +138,8 @@ def clip_by_global_norm(
 
 
 def _clip(x: tf.Tensor, normed: Normed, limit: tf.Tensor) -> tf.Tensor:
-    over = tf.logical_not(normed.true_norm() <= limit)  # A NaN norm too.
+    # Not `~(norm <= limit)`, which TensorFlow's graph optimiser makes false for NaN.
+    over = tf.logical_or(normed.true_norm() > limit, tf.math.is_nan(normed.norm))
     # An infinite limit must not reach the branch that is not taken.
     limit = _wide.where(over, limit)
     if normed.scale is not None:

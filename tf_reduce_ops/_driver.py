@@ -25,12 +25,16 @@ def run(
 ) -> tf.Tensor:
     """`real`: complex input gives a real result. `argument` names `x` in errors."""
     x = _arguments.tensor(x, argument)
-    return op(
+    keepdims = _arguments.flag(keepdims, "keepdims")
+    result = op(
         x,
         _arguments.axes(axis, x),
-        _arguments.flag(keepdims, "keepdims"),
+        keepdims,
         mask=_arguments.mask(where, x),
         dtype=_arguments.result_dtype(op, x.dtype, dtype, real),
         parameter=parameter,
         name=name,
     )
+    if axis is None and not keepdims and tf.is_symbolic_tensor(result):
+        result.set_shape([])  # Even if the input's rank is unknown.
+    return result

@@ -31,10 +31,10 @@ class Slices:
         self.output = node.outputs[0]
 
     def shape(self) -> Any:
-        static = self.x.shape
-        if static.is_fully_defined() and static.num_elements() < 2**31:
-            return tf.shape(self.x)
-        return tf.shape(self.x, tf.int64)
+        # XLA's dynamic dimensions are int32, so int64 is only for sizes that need it.
+        known = self.x.shape.as_list() if self.x.shape.rank else []
+        long = any((size or 0) >= 2**31 for size in known)
+        return tf.shape(self.x, tf.int64 if long else tf.int32)
 
     def expand(self, result: tf.Tensor) -> tf.Tensor:
         """Puts the reduced axes back into a tensor of the result's shape."""

@@ -10,6 +10,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_reduce_ops import _ops
@@ -50,7 +51,7 @@ def widen(x: tf.Tensor) -> tf.Tensor:
 
 
 def like(value: complex, x: tf.Tensor) -> tf.Tensor:
-    return tf.constant(value, x.dtype)
+    return tf.convert_to_tensor(np.array(value, x.dtype.as_numpy_dtype))
 
 
 def where(condition: tf.Tensor | None, x: tf.Tensor, fill: complex = 0) -> tf.Tensor:

@@ -147,13 +147,15 @@ def error_in_ulp(got, want, scale=None, slack=0):
     """`scale` is the magnitude whose ulp counts, and `slack` an error that is free."""
     got, want = np.asarray(got), np.asarray(want)
     with np.errstate(all="ignore"):
-        unit = ulp(np.abs(want) if scale is None else scale, got.dtype)
+        scale = np.abs(want) if scale is None else scale
         limit = LONG(float(finfo(got.dtype).max))
         limit += ulp(limit, got.dtype) / 2
         errors = []
         for g, w in [(widen(got).real, want.real), (widen(got).imag, want.imag)]:
             same = (g == w) | (np.isnan(g) & np.isnan(w))
             same |= np.isinf(g) & (w * np.sign(g) >= limit)
+            same |= (g == 0) & (np.abs(w) < ulp(0, got.dtype))  # A flushed subnormal.
+            unit = ulp(np.where(np.isfinite(scale), scale, w), got.dtype)
             error = np.maximum(np.abs(g - w) - slack, 0) / unit
             errors.append(np.where(same, 0, np.where(np.isnan(error), np.inf, error)))
     return np.maximum(*errors)
