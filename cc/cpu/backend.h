@@ -11,7 +11,7 @@
 namespace tro::cpu {
 
 // A lane is one running reduction. This many are in flight in a thread.
-inline constexpr int64_t kMaxLanes = 2048;
+inline constexpr int64_t kMaxLanes = 8192;
 // No reduction's state has more fields than this.
 inline constexpr int64_t kMaxFields = 9;
 // Inner loops round a width up to whole vectors, so they read this far past the
@@ -53,15 +53,18 @@ enum class Form {
 // One reduction on one element type. A masked kernel reads one more plane, of
 // 64-bit flags, after those of its form.
 struct Kernel {
-  // Sets `states` to the tile's reduction. It overwrites spare lanes after
-  // them.
-  using Fold = void (*)(const Spec&, const Tile&, States states);
+  using FoldRows = void (*)(const Spec&, const Tile&, const Tile& subtrahend,
+                            States);
 
   Form form;
   int lane_bytes;
   int fields;
-  Fold fold_columns;  // A lane per column. Null if there is no such kernel.
-  Fold fold_rows;     // A lane per row. Null unless the form is native.
+  // These set the states to the tile's reduction, and overwrite spare lanes
+  // after them. The first has a lane per column, and is null if there is no
+  // such kernel. The others have a lane per row, and are optional.
+  void (*fold_columns)(const Spec&, const Tile&, States);
+  FoldRows fold_rows;  // Ignores the subtrahend.
+  FoldRows fold_row_differences;
   void (*clear)(const Spec&, States, int64_t lanes);
   void (*merge)(const Spec&, States into, States from, int64_t lanes);
   // Writes 64-bit results, of which a kernel with complex results has a second

@@ -2,24 +2,28 @@
 
 #include <algorithm>
 
-#include "cc/cpu/backend.h"
-
 namespace tro::cpu {
 namespace {
 
 // Additions in series before a lane's sum is merged. With the merges above it
-// a float64 sum of narrower floats stays well within 2^-40.
-constexpr int64_t kMaxSerialSteps = 1024;
+// a float64 sum of narrower floats stays well within 2^-40. Not a power of two,
+// or a tile's streams would all compete for the same cache sets.
+constexpr int64_t kMaxSerialSteps = 2040;
+constexpr int64_t kMaxRowLength = 4096;  // Shared among two lanes or more.
 // Below this, transposing a row is cheaper than merging across a vector.
-constexpr int64_t kShortRow = 32;
+constexpr int64_t kShortRow = 16;
 static_assert(kShortRow >= kMinRowLength);
+// Below this, a row under a long reduced axis is cheaper to treat as lanes.
+constexpr int64_t kMaxSpread = 64;
 // A tile smaller than this does not repay the calls that it takes.
 constexpr int64_t kMinTileElements = 96;
+// A larger one would leave too few pieces of work for the threads.
+constexpr int64_t kMaxTileElements = 1 << 20;
 // Lanes that keep every accumulator of an inner loop busy.
 constexpr int64_t kFullWidth = 32;
 // Partial states that threads may leave for the final merge, and the least work
 // that is worth leaving one tile of them for.
-constexpr int64_t kMaxPartialLanes = 1 << 16;
+constexpr int64_t kMaxPartialLanes = 1 << 18;
 constexpr int64_t kMaxPieces = 512;
 constexpr int64_t kMinChunkElements = 1 << 15;
 constexpr int64_t kMinChunkSteps = 128;
@@ -46,26 +50,30 @@ int64_t EvenWidth(int64_t lanes, int64_t limit, int64_t unit) {
 
 void CutColumns(Plan& plan, int64_t lanes, int64_t steps, bool in_place) {
   const bool linear = plan.layout != Layout::kScattered;
+  // Wide, because the prefetchers run on past the end of each piece of a row.
   const int64_t limit = in_place ? kMaxLanes : kStagedElements / 8;
   const int64_t unit = plan.spread > 1 ? plan.spread * 8 : kFullWidth;
   const int64_t width = EvenWidth(lanes, limit, unit);
   // A staged tile is always dense, and one read in place may not be.
   if (!in_place || plan.steps.inner().stride[kInput] == width) {
-    plan.replicas = Replicas(width, steps, limit);
+    plan.replicas = Replicas(width, steps, kStagedElements / 8);
   }
+  const int64_t fit =
+      (in_place ? kMaxTileElements : kStagedElements) / (width * plan.replicas);
+  // An odd multiple of 8, for the sake of the cache sets again.
   const int64_t rows =
-      in_place ? kMaxSerialSteps : kStagedElements / (width * plan.replicas);
+      in_place ? std::min(kMaxSerialSteps, fit / 16 * 16 - 8) : fit;
   plan.lanes.Cut(width, linear);
   plan.steps.Cut(rows * plan.replicas, linear);
 }
 
 void CutRows(Plan& plan, int element_bytes, bool in_place) {
   const int64_t length = plan.steps.inner().size;
-  const int64_t limit = in_place ? 4 * kMaxSerialSteps : kStagedElements / 8;
+  const int64_t limit = in_place ? kMaxRowLength : kStagedElements / 8;
   // Even cuts leave no piece of a row shorter than a vector.
   const int64_t depth = CeilDiv(length, CeilDiv(length, limit));
-  const int64_t budget = in_place ? (1 << 17) / element_bytes : kStagedElements;
-  const int64_t rows = std::clamp<int64_t>(budget / depth / 8 * 8, 8, 256);
+  const int64_t budget = in_place ? (1 << 18) / element_bytes : kStagedElements;
+  const int64_t rows = std::clamp<int64_t>(budget / depth / 8 * 8, 8, 2048);
   plan.lanes.Cut(rows, true);
   plan.steps.Cut(depth, true);
 }
@@ -152,8 +160,10 @@ void Space::FillOffsets(Operand operand, Range range, int64_t* offsets) const {
   }
 }
 
-Plan MakePlan(const std::vector<Axis>& axes, int element_bytes, bool in_place,
-              bool by_rows) {
+Plan MakePlan(const std::vector<Axis>& axes, const Problem& problem,
+              const Kernel& kernel) {
+  const bool subtracts = problem.operands[kSubtrahend] != nullptr;
+  const bool in_place = kernel.form == Form::kNative && !subtracts;
   Plan plan{};
   plan.extent.fill(1);
   bool inner_reduced = false;
@@ -169,7 +179,7 @@ Plan MakePlan(const std::vector<Axis>& axes, int element_bytes, bool in_place,
   plan.count = plan.steps.size();
 
   const int64_t inner_steps = plan.steps.inner().size;
-  if (inner_reduced && inner_steps < kShortRow &&
+  if (inner_reduced && inner_steps < kMaxSpread &&
       plan.count / inner_steps >= 16) {
     plan.spread = inner_steps;
     plan.lanes.Append(plan.steps.PopInner());
@@ -186,9 +196,13 @@ Plan MakePlan(const std::vector<Axis>& axes, int element_bytes, bool in_place,
     plan.layout = Layout::kColumns;
     CutColumns(plan, lane.size, step.size,
                in_place && lane.stride[kInput] == 1);
-  } else if (by_rows && step.size >= kShortRow && lane.size >= 4) {
+  } else if (kernel.fold_rows && step.size >= kShortRow && lane.size >= 4) {
     plan.layout = Layout::kRows;
-    CutRows(plan, element_bytes, in_place && step.stride[kInput] == 1);
+    const bool contiguous = step.stride[kInput] == 1;
+    plan.subtracts_in_place = subtracts && kernel.fold_row_differences &&
+                              contiguous && step.stride[kSubtrahend] == 1;
+    CutRows(plan, SizeOf(problem.spec.input),
+            (in_place && contiguous) || plan.subtracts_in_place);
   } else if (lane.size == 1 || step.size >= (lane.size < 16 ? 64 : 512)) {
     plan.layout = Layout::kColumns;
     CutColumns(plan, 1, step.size, in_place && step.stride[kInput] == 1);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "cc/cpu/api.h"
+#include "cc/cpu/backend.h"
 
 namespace tro::cpu {
 
@@ -58,6 +59,7 @@ enum class Layout {
 
 struct Plan {
   Layout layout;
+  bool subtracts_in_place = false;  // By Kernel::fold_row_differences.
   Space lanes;  // The kept axes, then the spread axis if there is one.
   Space steps;  // The reduced axes.
   // A short innermost reduced axis under a kept one is treated as kept, with
@@ -73,10 +75,8 @@ struct Plan {
   Offsets extent;  // Elements that may be read from each operand.
 };
 
-// `in_place`: the kernel can read the input where it lies. `by_rows`: the
-// kernel has fold_rows.
-Plan MakePlan(const std::vector<Axis>& axes, int element_bytes, bool in_place,
-              bool by_rows);
+Plan MakePlan(const std::vector<Axis>& axes, const Problem& problem,
+              const Kernel& kernel);
 
 }  // namespace tro::cpu
 

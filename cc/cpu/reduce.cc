@@ -19,6 +19,7 @@ constexpr int64_t kMaxSerialTiles = 16;
 constexpr int64_t kTaskElements = 1 << 15;
 constexpr int64_t kParallelElements = 1 << 17;
 
+constexpr int64_t kFinishLanes = 512;
 constexpr int64_t kStatePitch = 8 * (kMaxLanes + kOverreadLanes);
 
 struct alignas(64) Scratch {
@@ -28,9 +29,10 @@ struct alignas(64) Scratch {
   char results[2 * kPlanePitch];
 };
 
-// Too large for the stack of a thread that we do not own.
+// Too large for the stack of a thread that we do not own. It is left
+// uninitialized, so that a thread pays only for the pages that it uses.
 Scratch& ThreadScratch() {
-  thread_local const std::unique_ptr<Scratch> scratch(new Scratch());
+  thread_local const std::unique_ptr<Scratch> scratch(new Scratch);
   return *scratch;
 }
 
@@ -83,9 +85,12 @@ class Worker {
       lanes = {lanes.begin / plan_.spread, lanes.size / plan_.spread};
       states = MergeSpread(states, lanes.size);
     }
-    kernel_.finish(spec_, states, lanes.size, plan_.count, scratch_.results);
-    backend_.narrow(spec_.result, scratch_.results, kernel_.complex_result,
-                    lanes.size, output_ + lanes.begin * SizeOf(spec_.result));
+    for (int64_t at = 0; at < lanes.size; at += kFinishLanes) {
+      const int64_t n = std::min(kFinishLanes, lanes.size - at);
+      kernel_.finish(spec_, Skip(states, at), n, plan_.count, scratch_.results);
+      backend_.narrow(spec_.result, scratch_.results, kernel_.complex_result, n,
+                      output_ + (lanes.begin + at) * SizeOf(spec_.result));
+    }
   }
 
   void FinishEmpty(Range lanes) {
@@ -119,9 +124,13 @@ class Worker {
     bool merge = plan_.replicas > 1;  // A tile may not reach every replica.
     if (merge) kernel_.clear(spec_, states, width);
     for (int64_t t = begin; t < end; ++t, merge = true) {
-      const Tile tile = stager_.Stage(lanes, plan_.steps.tile(t));
+      const auto [tile, subtrahend] = stager_.Stage(lanes, plan_.steps.tile(t));
       if (plan_.layout == Layout::kRows) {
-        Fold(kernel_.fold_rows, tile, tile.rows, states, merge);
+        const auto fold = plan_.subtracts_in_place
+                              ? kernel_.fold_row_differences
+                              : kernel_.fold_rows;
+        fold(spec_, tile, subtrahend, merge ? Spare() : states);
+        if (merge) kernel_.merge(spec_, states, Spare(), tile.rows);
       } else if (plan_.replicas == 1) {
         FoldColumns(tile, states, merge);
       } else {
@@ -138,28 +147,24 @@ class Worker {
   }
 
   void FoldColumns(const Tile& tile, States states, bool merge = true) {
-    Tile head = tile;
-    head.rows = stager_.PaddedRows(tile);
-    if (head.rows > 0)
-      Fold(kernel_.fold_columns, head, tile.width, states, merge);
-    if (head.rows == tile.rows) return;
-    const Tile tail{tile.data + head.rows * tile.stride, tile.rows - head.rows,
-                    tile.width, tile.stride};
-    Fold(kernel_.fold_columns, stager_.Pad(tail), tile.width, states,
-         merge || head.rows > 0);
+    const auto fold = [&](const Tile& part) {
+      kernel_.fold_columns(spec_, part, merge ? Spare() : states);
+      if (merge) kernel_.merge(spec_, states, Spare(), part.width);
+      merge = true;
+    };
+    const int64_t rows = stager_.PaddedRows(tile);
+    if (rows > 0) fold({tile.data, rows, tile.width, tile.stride, tile.ahead});
+    if (rows < tile.rows) {
+      fold(stager_.Pad({tile.data + rows * tile.stride, tile.rows - rows,
+                        tile.width, tile.stride}));
+    }
   }
 
-  void Fold(Kernel::Fold fold, const Tile& tile, int64_t lanes, States states,
-            bool merge) {
-    if (!merge) return fold(spec_, tile, states);
-    const States fresh{scratch_.spare_states, kStatePitch};
-    fold(spec_, tile, fresh);
-    kernel_.merge(spec_, states, fresh, lanes);
-  }
+  States Spare() const { return {scratch_.spare_states, kStatePitch}; }
 
   // Each output's lanes are adjacent. Regroups them so that whole runs merge.
   States MergeSpread(States states, int64_t outputs) {
-    const States regrouped{scratch_.spare_states, kStatePitch};
+    const States regrouped = Spare();
     const int bytes = kernel_.lane_bytes;
     for (int f = 0; f < kernel_.fields; ++f) {
       backend_.gather(bytes, states.data + f * states.pitch, bytes,
@@ -272,9 +277,7 @@ const char* Reduce(const Backend& backend, const Problem& given,
     ReduceNothing(problem, backend, kernel, outputs);
     return nullptr;
   }
-  const Plan plan = MakePlan(axes, SizeOf(problem.spec.input),
-                             kernel.form == Form::kNative && !subtracts,
-                             kernel.fold_rows != nullptr);
+  const Plan plan = MakePlan(axes, problem, kernel);
   Run(problem, backend, kernel, plan, executor);
   return nullptr;
 } catch (const std::bad_alloc&) {

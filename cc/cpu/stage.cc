@@ -74,7 +74,7 @@ Tile Stager::Fetch(Operand operand, Range lanes, Range steps, int64_t offset,
   return tile;
 }
 
-Tile Stager::Stage(Range lanes, Range steps) {
+std::pair<Tile, Tile> Stager::Stage(Range lanes, Range steps) {
   const Offsets lane_offsets = plan_.lanes.OffsetsAt(lanes.begin);
   const Offsets step_offsets = plan_.steps.OffsetsAt(steps.begin);
   const auto fetch = [&](Operand operand, bool dense = false) {
@@ -85,18 +85,19 @@ Tile Stager::Stage(Range lanes, Range steps) {
   const bool subtracts = problem_.operands[kSubtrahend] != nullptr;
   Tile tile =
       fetch(kInput, plan_.replicas > 1 && form_ == Form::kNative && !subtracts);
+  if (plan_.subtracts_in_place) return {tile, fetch(kSubtrahend)};
   if (subtracts) {
     backend_.subtract(type, tile, fetch(kSubtrahend), buffers_.difference);
     tile = {buffers_.difference, tile.rows, tile.width,
             tile.width * SizeOf(type)};
   }
-  if (form_ == Form::kNative) return tile;
+  if (form_ == Form::kNative) return {tile, {}};
   backend_.widen(type, form_, tile, buffers_.planes);
   if (problem_.operands[kMask] != nullptr) {
     const int plane = form_ == Form::kParts ? 2 : 1;
     backend_.widen_mask(fetch(kMask), buffers_.planes + plane * kPlanePitch);
   }
-  return {buffers_.planes, tile.rows, tile.width, tile.width * 8};
+  return {{buffers_.planes, tile.rows, tile.width, tile.width * 8}, {}};
 }
 
 int64_t Stager::PaddedRows(const Tile& tile) const {

@@ -5,6 +5,7 @@
 #define TRO_CC_CPU_STAGE_H_
 
 #include <cstdint>
+#include <utility>
 
 #include "cc/cpu/api.h"
 #include "cc/cpu/backend.h"
@@ -16,7 +17,7 @@ struct alignas(64) StageBuffers {
   char gathered[kOperandCount][2 * kPlanePitch];  // Up to 16 bytes an element.
   char difference[kPlanePitch];
   char planes[3 * kPlanePitch];
-  int64_t lane_offsets[kMaxLanes];
+  int64_t lane_offsets[kStagedElements];
   int64_t step_offsets[kStagedElements];
 };
 
@@ -31,8 +32,9 @@ class Stager {
         buffers_(buffers) {}
 
   // Lanes are the tile's rows in the rows layout, and otherwise its columns.
-  // The tile lasts until the next call.
-  Tile Stage(Range lanes, Range steps);
+  // The tile lasts until the next call. The second is the subtrahend, if the
+  // plan leaves subtracting to the kernel.
+  std::pair<Tile, Tile> Stage(Range lanes, Range steps);
 
   // How many of the tile's first rows fold_columns may read past the end of.
   int64_t PaddedRows(const Tile& tile) const;

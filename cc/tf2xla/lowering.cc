@@ -101,10 +101,11 @@ bool WouldFuse(xla::XlaBuilder* builder, const Source& source, DType type) {
                     instruction->opcode()) > 0;
 }
 
-// Whether the portable lowering is one plain sum. XLA runs any other reduce on
-// CPU so slowly that writing the operand out is the lesser cost.
+// Whether the portable lowering is one plain sum, in one pass. XLA runs any
+// other reduce on CPU so slowly that writing the operand out is the lesser
+// cost.
 bool IsPlainSum(const Spec& spec) {
-  return !IsInteger(spec.input) &&
+  return !IsInteger(spec.input) && spec.accuracy_bits <= 32 &&
          (spec.kind == Kind::kEuclideanNorm || spec.kind == Kind::kSum ||
           spec.kind == Kind::kMean || spec.kind == Kind::kAbsSum);
 }

@@ -67,6 +67,15 @@ xla::PrimitiveType WideType(const Spec& spec) {
   return IsUnsigned(spec.input) ? xla::U64 : xla::S64;
 }
 
+// XLA's CPU backend writes a float64 operand to memory when it sums rows of
+// middling length. It does not if the reduce has two accumulators.
+bool FusesOnlyAsTuple(const std::vector<int64_t>& dims,
+                      const std::vector<bool>& reduced) {
+  return kCpuFusesIntoReduce && !dims.empty() && reduced.back() &&
+         std::count(reduced.begin(), reduced.end(), true) == 1 &&
+         dims.back() > 32 && dims.back() < 768;
+}
+
 }  // namespace
 
 XlaReductionOp::XlaReductionOp(tf::OpKernelConstruction* ctx)
@@ -116,7 +125,7 @@ void XlaReductionOp::Compile(tf::XlaOpKernelContext* ctx) {
   const xla::PrimitiveType type = ctx->output_xla_type(0);
   XlaOp result =
       sources->empty()
-          ? LowerPortably(spec, input, mask, *reduced, type)
+          ? LowerPortably(spec, input, mask, *reduced, type, on_cpu)
           : CallCpuKernel(spec, input, *sources, mask, *reduced, type);
 
   result =
@@ -134,7 +143,8 @@ void XlaReductionOp::Compile(tf::XlaOpKernelContext* ctx) {
 
 XlaOp XlaReductionOp::LowerPortably(const Spec& spec, XlaOp input, XlaOp mask,
                                     const std::vector<bool>& reduced,
-                                    xla::PrimitiveType result) const {
+                                    xla::PrimitiveType result,
+                                    bool on_cpu) const {
   xla::XlaBuilder* builder = input.builder();
   const xla::Shape shape = *builder->GetShape(input);
   const std::vector<int64_t> dims = DimsOf(shape);
@@ -153,18 +163,27 @@ XlaOp XlaReductionOp::LowerPortably(const Spec& spec, XlaOp input, XlaOp mask,
   if (!IsExact() || spec.input != spec.result || IsComplex(spec.input)) {
     x = Convert(x, WideType(spec));
   }
-  const State elements = PreprocessInput(r, x);
-  const bool rounds =
-      !IsExact() && (elements.size() > 1 || !IsInteger(spec.result));
-  const int64_t block = !rounds               ? 0
-                        : r.precise()         ? kPreciseBlock
-                        : elements.size() > 1 ? kTupleBlock
-                                              : 0;
-  const State state = r.Reduce(
-      elements, InitialValue(r, TypeOf(x)),
-      [&](const State& a, const State& b) { return BuildReducer(spec, a, b); },
-      block);
-  return Convert(BuildFinalizer(r, state), result);
+  State elements = PreprocessInput(r, x);
+  State identity = InitialValue(r, TypeOf(x));
+  const size_t fields = elements.size();
+  int64_t block = 0;
+  if (!IsExact() && (fields > 1 || !IsInteger(spec.result))) {
+    block = r.precise() ? kPreciseBlock : fields > 1 ? kTupleBlock : 0;
+  }
+  const bool idle_field = on_cpu && fields == 1 && block == 0 &&
+                          TypeOf(elements[0]) == xla::F64 &&
+                          FusesOnlyAsTuple(dims, reduced);
+  if (idle_field) {
+    identity.push_back(xla::ConstantR0(builder, false));
+    elements.push_back(xla::Broadcast(identity.back(), dims));
+  }
+  const Reducer reducer = [&](const State& a, const State& b) {
+    State merged = BuildReducer(spec, a, b);
+    if (idle_field) merged.push_back(a.back());
+    return merged;
+  };
+  return Convert(
+      BuildFinalizer(r, r.Reduce(elements, identity, reducer, block)), result);
 }
 
 }  // namespace tro

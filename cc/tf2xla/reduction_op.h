@@ -49,7 +49,7 @@ class XlaReductionOp : public tf::XlaOpKernel {
   // What it returns lacks the reduced axes.
   XlaOp LowerPortably(const Spec& spec, XlaOp input, XlaOp mask,
                       const std::vector<bool>& reduced,
-                      xla::PrimitiveType result) const;
+                      xla::PrimitiveType result, bool on_cpu) const;
 
   Signature signature_;
 };

@@ -20,7 +20,7 @@ uint64_t Read(const char* data, int64_t bytes) {
   for (int64_t at = 0; at < quarter; at += kCacheLine) {
     Unroll<4>([&](int stream) TRO_LAMBDA {
       const char* line = data + stream * quarter + at;
-      Prefetch(line, kPrefetchBytes / 4);
+      Prefetch(line, kPrefetchBytes);
       for (int i = 0; i < kCacheLine; i += kVectorBytes) {
         bits[stream] |= Load<UInts>(line + i);
       }

@@ -4,6 +4,7 @@
 #ifndef TRO_CC_CPU_SIMD_EXPONENTIALS_H_
 #define TRO_CC_CPU_SIMD_EXPONENTIALS_H_
 
+#include "cc/cpu/simd/floats.h"
 #include "cc/cpu/simd/math.h"
 #include "cc/cpu/simd/policy.h"
 #include "cc/cpu/simd/sums.h"
@@ -11,55 +12,96 @@
 namespace tro::cpu::TRO_ISA {
 
 // Derived gives LogRatio(a, b), the logarithm of a's term over b's.
-template <typename Derived, bool kPrecise>
-struct Referenced : Policy<Derived> {
-  static constexpr int kUnroll = kPrecise ? 2 : 4;
-  // The reference moves only for a term this much larger (as a logarithm), so
-  // rising input is not rescaled, and rounded, at every element.
-  static constexpr double kSlack = kPrecise ? 1 : 64;
+template <typename Derived, typename V = Doubles>
+struct Referenced : Policy<Derived, V> {
+  static constexpr int kUnroll = 2;
   struct State {
-    Doubles reference;
-    Total<kPrecise> total;
+    V reference;
+    CompensatedTotal<V> total;
   };
 
-  TRO_INLINE State Start(Doubles x) const { return State{x, {}}; }
-  TRO_INLINE void Fold(State& state, Doubles x) const {
-    Doubles gap = Gap(x, state.reference);
-    if (__builtin_expect(AnyGreater(gap, Splat(kSlack)), 0)) {
-      const Ints moves = gap > kSlack;
-      state.total.Scale(Exp<kPrecise>(moves ? -gap : Doubles{}));
-      state.reference = moves ? x : state.reference;
-      gap = moves ? Doubles{} : gap;
+  // The reference moves only for a term this much larger (as a logarithm), so
+  // rising input is not rescaled, and rounded, at every element.
+  static constexpr LaneOf<V> kSlack = 1;
+  static TRO_INLINE V ReferenceFor(V x) { return x; }
+  static TRO_INLINE V Prepare(V x) { return x; }
+
+  TRO_INLINE State Start(V x) const {
+    return State{Derived::ReferenceFor(Derived::Prepare(x)), {}};
+  }
+  template <int U>
+  TRO_INLINE void FoldEach(State (&states)[U], const V (&x)[U]) const {
+    V gaps[U];
+    V widest{};
+    Unroll<U>([&](int u) TRO_LAMBDA {
+      gaps[u] = Gap(Derived::Prepare(x[u]), states[u].reference);
+      widest = Max(gaps[u], widest);
+    });
+    if (__builtin_expect(AnyGreater(widest, Splat<V>(Derived::kSlack)), 0)) {
+      Unroll<U>([&](int u) TRO_LAMBDA {
+        const V value = Derived::Prepare(x[u]);
+        const V old = states[u].reference;
+        const V reference =
+            gaps[u] > Derived::kSlack ? Derived::ReferenceFor(value) : old;
+        states[u].total.Scale(Exp(Gap(old, reference)));
+        states[u].reference = reference;
+        gaps[u] = Gap(value, reference);
+      });
     }
-    state.total.AddPositive(Exp<kPrecise>(gap));
+    ExpEach(gaps);
+    Unroll<U>([&](int u) TRO_LAMBDA { states[u].total.AddPositive(gaps[u]); });
+  }
+  TRO_INLINE void Fold(State& state, V x) const {
+    State one[] = {state};
+    FoldEach(one, {x});
+    state = one[0];
   }
   TRO_INLINE State Merge(const State& a, const State& b) const {
-    const Doubles gap = Gap(b.reference, a.reference);
-    State high = Select(gap > 0.0, b, a);
-    State low = Select(gap > 0.0, a, b);
-    low.total.Scale(Exp<kPrecise>(-Abs(gap)));
+    const V gap = Gap(b.reference, a.reference);
+    State high = Select(gap > 0, b, a);
+    State low = Select(gap > 0, a, b);
+    if (AnyGreater(Abs(gap), V{})) low.total.Scale(Exp(-Abs(gap)));
     high.total.Add(low.total);
     return high;
   }
 
-  TRO_INLINE Doubles Gap(Doubles a, Doubles b) const {
-    const Doubles gap = static_cast<const Derived*>(this)->LogRatio(a, b);
-    return a != b ? gap : Doubles{};  // Equal infinities too.
+  TRO_INLINE V Gap(V a, V b) const {
+    const V gap = static_cast<const Derived*>(this)->LogRatio(a, b);
+    return a != b ? gap : V{};  // Equal infinities too.
   }
-  // The total is at least 1, or 0 when empty.
-  static TRO_INLINE Doubles LogTotal(const State& state) {
-    return Log(Max(Splat(1), state.total.Value()));
+  // Finite for the zero total of no elements.
+  static TRO_INLINE Doubles LogTotal(Doubles total) {
+    return Log(Max(Splat(0x1p-100), total));
   }
 };
 
-template <bool kPrecise>
-struct LogSumExp : Referenced<LogSumExp<kPrecise>, kPrecise> {
-  using State = typename Referenced<LogSumExp, kPrecise>::State;
-
+struct LogSumExp : Referenced<LogSumExp> {
   TRO_INLINE State Empty() const { return State{Splat(-kInfinity), {}}; }
   TRO_INLINE Doubles LogRatio(Doubles a, Doubles b) const { return a - b; }
   TRO_INLINE Doubles Finish(const State& state, Doubles) const {
-    return state.reference + this->LogTotal(state);
+    return state.reference + LogTotal(state.total.Value());
+  }
+};
+
+// For results of 32 bits or fewer, in float32 lanes. The reference is the
+// nearest multiple of 32, usually 0, so subtracting it is exact for every
+// element whose term counts.
+struct QuickLogSumExp : Referenced<QuickLogSumExp, Floats> {
+  static constexpr int kUnroll = 4;
+  static constexpr float kSlack = 16;
+  static TRO_INLINE Floats ReferenceFor(Floats x) {
+    return Abs(x) < 0x1p26f ? x + 0x3p27f - 0x3p27f : x;
+  }
+
+  TRO_INLINE State Empty() const {
+    return State{Splat<Floats>(-kInfinity), {}};
+  }
+  TRO_INLINE Floats LogRatio(Floats a, Floats b) const { return a - b; }
+  TRO_INLINE DoublesPair Finish(const State& state, Doubles) const {
+    const DoublesPair reference = ToDoubles(state.reference);
+    const DoublesPair total = ToDoubles(state.total.Value());
+    return {reference.low + LogTotal(total.low),
+            reference.high + LogTotal(total.high)};
   }
 };
 
@@ -68,20 +110,16 @@ struct LogSumExp : Referenced<LogSumExp<kPrecise>, kPrecise> {
 TRO_INLINE Doubles ScaleByRoot(Doubles factor, Doubles log, double p) {
   const Doubles exponent = Clamp(log / p, -2000, 2000);
   const Doubles k = exponent * (1 / kLn2) + kRounder - kRounder;
-  const Doubles r = exponent - k * 0x1.62e42feep-1 - k * 0x1.a39ef35793c76p-33;
+  const Doubles r = exponent - k * kLn2High - k * kLn2Low;
   const Doubles power = Binade(factor);
-  return Ldexp(factor * InvertPow2(power) * Exp<true>(r),
-               k + Log2OfPow2(power));
+  return Ldexp(factor * InvertPow2(power) * Exp(r), k + Log2OfPow2(power));
 }
 
-struct PNorm : Referenced<PNorm, true> {
+struct PNorm : Referenced<PNorm> {
   TRO_INLINE State Empty() const {
     return State{Splat(spec.parameter > 0 ? 0 : kInfinity), {}};
   }
-  TRO_INLINE State Start(Doubles x) const { return State{Abs(x), {}}; }
-  TRO_INLINE void Fold(State& state, Doubles x) const {
-    Referenced::Fold(state, Abs(x));
-  }
+  static TRO_INLINE Doubles Prepare(Doubles x) { return Abs(x); }
   // Exponents are taken apart first, since a / b itself may be out of range.
   TRO_INLINE Doubles LogRatio(Doubles a, Doubles b) const {
     const Doubles a_power = Binade(a);
@@ -94,8 +132,32 @@ struct PNorm : Referenced<PNorm, true> {
     return log * spec.parameter;
   }
   TRO_INLINE Doubles Finish(const State& state, Doubles count) const {
-    const Doubles norm =
-        ScaleByRoot(state.reference, LogTotal(state), spec.parameter);
+    const Doubles norm = ScaleByRoot(
+        state.reference, LogTotal(state.total.Value()), spec.parameter);
+    return count > 0.0 ? norm : Doubles{};
+  }
+};
+
+// For results of 32 bits or fewer, which can spare the bits that it costs to
+// work on the logarithm of each element.
+struct QuickPNorm : Referenced<QuickPNorm> {
+  static constexpr int kUnroll = 4;
+  static TRO_INLINE Doubles Prepare(Doubles x) {
+    x = Abs(x);
+    const Doubles log = x < kInfinity ? Log(x) : x;
+    return x == 0.0 ? Splat(-kInfinity) : log;
+  }
+
+  TRO_INLINE State Empty() const {
+    return State{Splat(spec.parameter > 0 ? -kInfinity : kInfinity), {}};
+  }
+  TRO_INLINE Doubles LogRatio(Doubles a, Doubles b) const {
+    return (a - b) * spec.parameter;
+  }
+  TRO_INLINE Doubles Finish(const State& state, Doubles count) const {
+    const Doubles log_root = LogTotal(state.total.Value()) / spec.parameter;
+    const Doubles norm = ScaleByRoot(
+        Splat(1), state.reference + Clamp(log_root, -2000, 2000), 1);
     return count > 0.0 ? norm : Doubles{};
   }
 };
@@ -109,7 +171,7 @@ struct Powers : Additive<Powers<kOrder>, PlainTotal<Doubles>> {
   TRO_INLINE Doubles Finish(const PlainTotal<Doubles>& total, Doubles) const {
     const Doubles sum = total.Value();
     if constexpr (kOrder == 4) return Sqrt(Sqrt(sum));
-    const Doubles root = Exp<true>(Log(sum) * (1.0 / kOrder));
+    const Doubles root = Exp(Log(sum) * (1.0 / kOrder));
     return (sum > 0.0) & (sum < kInfinity) ? root : sum;
   }
 };

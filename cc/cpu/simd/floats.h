@@ -106,6 +106,18 @@ TRO_INLINE V LoadAs(const char* from) {
   }
 }
 
+// The lanes of a vector of floats, in order.
+struct DoublesPair {
+  Doubles low;
+  Doubles high;
+};
+
+TRO_INLINE DoublesPair ToDoubles(Floats x) {
+  const char* bytes = reinterpret_cast<const char*>(&x);
+  return {LoadAs<Doubles, float>(bytes),
+          LoadAs<Doubles, float>(bytes + kVectorBytes / 2)};
+}
+
 // Rounds to nearest. From float64 to 16 bits that happens twice, which is off
 // by at most 2^-13 of a unit more.
 template <typename T, typename V>
@@ -120,6 +132,16 @@ TRO_INLINE void StoreAs(V x, char* to) {
   } else {
     StoreBFloats<N>(x, to);
   }
+}
+
+// a - b, rounded to T.
+template <typename V, typename T>
+TRO_INLINE V LoadDifference(const char* a, const char* b) {
+  using Exact =
+      Vector<std::conditional_t<sizeof(T) == 8, double, float>, kLanes<V>>;
+  char rounded[kLanes<V> * sizeof(T)];
+  StoreAs<T>(LoadAs<Exact, T>(a) - LoadAs<Exact, T>(b), rounded);
+  return LoadAs<V, T>(rounded);
 }
 
 }  // namespace tro::cpu::TRO_ISA

@@ -57,7 +57,7 @@ struct IntegerNorm : Policy<IntegerNorm, UInts> {
   static constexpr int kUnroll = 2;
   struct State {
     UInts exact;
-    CompensatedTotal rounded;
+    CompensatedTotal<Doubles> rounded;
   };
 
   TRO_INLINE void Fold(State& state, UInts x) const {

@@ -10,8 +10,9 @@
 namespace tro::cpu::TRO_ISA {
 
 inline constexpr int kCacheLine = 64;
-// How far ahead a single stream is fetched: about latency times bandwidth.
-inline constexpr int64_t kPrefetchBytes = 4096;
+// Memory is read as a few sequential streams, which is what the hardware
+// prefetchers follow best, each fetched this far ahead.
+inline constexpr int64_t kPrefetchBytes = 512;
 
 // The loops over states, which do not depend on the element type.
 template <typename P>
@@ -70,10 +71,7 @@ struct StateLoops {
     Store(result.imag, out + kPlanePitch);
   }
   static TRO_INLINE void Write(Floats result, char* out) {
-    const char* floats = reinterpret_cast<const char*>(&result);
-    Store(LoadAs<Doubles, float>(floats), out);
-    Store(LoadAs<Doubles, float>(floats + kVectorBytes / 2),
-          out + kVectorBytes);
+    Store(ToDoubles(result), out);
   }
 };
 
@@ -97,38 +95,48 @@ struct Loops : StateLoops<P> {
   }
 
   // Walks down a slab of rows with a few vectors of states in registers, then
-  // moves right. A slab is few enough rows for the prefetchers to follow.
+  // moves right. A slab takes one row from each of eight streams.
   static void FoldColumns(const Spec& spec, const Tile& tile, States states) {
     constexpr int U = P::kUnroll;
+    constexpr int kStreams = 8;
     static_assert(kOverreadLanes % (U * N) == 0);
     const P policy = MakePolicy<P>(spec);
-    const int64_t rows = tile.rows;
     const int64_t width = tile.width;
-    const int64_t stride = tile.stride;
-    const int64_t window =
-        Max<int64_t>(8, kPrefetchBytes / (width * sizeof(T)));
-    const int64_t slab = width <= U * N || tile.ahead != 0 ? rows : window;
-    const int64_t ahead = tile.ahead != 0 ? tile.ahead : window * stride;
-    const V count = Splat<V>(rows);
+    const int64_t row_bytes = width * sizeof(T);
+    const bool cached = tile.ahead != 0 || tile.rows * row_bytes <= 16 << 10;
+    // The rows that the streams leave over make one more slab.
+    const int64_t slabs = cached ? 0 : tile.rows / kStreams;
+    const int64_t rest = tile.rows - slabs * kStreams;
+    // Short pieces of long rows are no stream: the next row is what comes next.
+    const bool flows =
+        tile.stride == row_bytes || row_bytes >= 4 * kPrefetchBytes;
+    const int64_t ahead = tile.ahead != 0 ? tile.ahead
+                          : flows         ? kPrefetchBytes
+                                          : tile.stride;
+    const V count = Splat<V>(tile.rows);
 
-    for (int64_t top = 0; top < rows; top += slab) {
-      const int64_t height = Min(slab, rows - top);
-      const bool last = top + height == rows;
+    for (int64_t slab = 0; slab < slabs + (rest > 0); ++slab) {
+      const bool streams = slab < slabs;
+      const bool last = slab + 1 == slabs + (rest > 0);
+      const int64_t height = streams ? kStreams : rest;
+      const int64_t step = tile.stride * (streams ? slabs : 1);
+      const char* top =
+          tile.data + (streams ? slab : slabs * kStreams) * tile.stride;
       for (int64_t lane = 0; lane < width; lane += U * N) {
-        const char* p = tile.data + top * tile.stride + lane * sizeof(T);
+        const char* row = top + lane * sizeof(T);
         State state[U];
         Unroll<U>([&](int u) TRO_LAMBDA {
-          state[u] = top == 0 ? policy.Start(Read(p + u * kLoadBytes))
-                              : Get(states, lane + u * N);
+          state[u] = slab == 0 ? policy.Start(Read(row + u * kLoadBytes))
+                               : Get(states, lane + u * N);
         });
-        const char* row = p;
-        for (int64_t r = 0; r < height; ++r, row += stride) {
+        for (int64_t r = 0; r < height; ++r, row += step) {
           for (int line = 0; line < U * kLoadBytes; line += kCacheLine) {
             Prefetch(row, ahead + line);
           }
-          Unroll<U>([&](int u) TRO_LAMBDA {
-            policy.Fold(state[u], Read(row + u * kLoadBytes));
-          });
+          Value x[U];
+          Unroll<U>([&](int u)
+                        TRO_LAMBDA { x[u] = Read(row + u * kLoadBytes); });
+          policy.FoldEach(state, x);
         }
         Unroll<U>([&](int u) TRO_LAMBDA {
           if (last) policy.Seal(state[u], count);
@@ -167,10 +175,12 @@ struct Loops : StateLoops<P> {
     }
   }
 
-  // Walks along a few rows at once, with a vector of states for each.
-  static void FoldRows(const Spec& spec, const Tile& tile, States states) {
+  // Walks along one row of each of a few streams at once, with a vector of
+  // states for each. N rows of a stream make one vector of lanes.
+  template <bool kSubtract>
+  static void FoldRows(const Spec& spec, const Tile& tile, const Tile& other,
+                       States states) {
     constexpr int U = P::kUnroll;
-    constexpr int kGroup = U > N ? U : N;
     constexpr int kPerLine = kLoadBytes < kCacheLine / 2 ? 4 : 2;
     const P policy = MakePolicy<P>(spec);
     const int64_t rest = tile.width % N;
@@ -179,53 +189,71 @@ struct Loops : StateLoops<P> {
     const int64_t last_load = (tile.width - N) * sizeof(T);
     const Mask fresh = Iota<Mask>() >= Splat<Mask>(N - rest);
     const V count = Splat<V>(tile.width / N) + (fresh ? Splat<V>(1) : V{});
-    const int64_t row_bytes = tile.width * sizeof(T);
-    const int64_t ahead =
-        row_bytes > kPrefetchBytes
-            ? kPrefetchBytes / U
-            : tile.stride * U * ((kPrefetchBytes / U - 1) / row_bytes + 1);
+    const int64_t per_stream = (tile.rows + U - 1) / U;
+    const int64_t last_row = tile.rows - 1;
+    const int64_t stride = tile.stride;
+    const char* const data = tile.data;
+    const int64_t other_stride = other.stride;
+    const char* const other_data = other.data;
 
-    for (int64_t top = 0; top < tile.rows; top += kGroup) {
-      State group[kGroup];
-      for (int first = 0; first < kGroup; first += U) {
-        if (top + first >= tile.rows) {
-          for (int u = 0; u < U; ++u) group[first + u] = policy.Empty();
+    // A part vector goes first, so that whole ones overwrite its spare lanes.
+    for (int64_t top = 0, height = (per_stream - 1) % N + 1; top < per_stream;
+         top += height, height = N) {
+      State group[U][N];
+      for (int i = 0; i < N; ++i) {
+        if (i >= height) {
+          for (int u = 0; u < U; ++u) group[u][i] = policy.Empty();
           continue;
         }
         const char* rows[U];
+        const char* others[U];
+        const auto read = [&](int u, int64_t offset) TRO_LAMBDA {
+          if constexpr (kSubtract) {
+            return LoadDifference<V, T>(rows[u] + offset, others[u] + offset);
+          } else {
+            return Read(rows[u] + offset);
+          }
+        };
         State state[U];
         Unroll<U>([&](int u) TRO_LAMBDA {
-          rows[u] =
-              tile.data + Min(top + first + u, tile.rows - 1) * tile.stride;
-          state[u] = policy.Start(Read(rows[u]));
+          const int64_t row = Min(u * per_stream + top + i, last_row);
+          rows[u] = data + row * stride;
+          others[u] = other_data + row * other_stride;
+          state[u] = policy.Start(read(u, 0));
         });
         const auto fold = [&](int64_t offset) TRO_LAMBDA {
-          Unroll<U>([&](int u) TRO_LAMBDA {
-            policy.Fold(state[u], Read(rows[u] + offset));
-          });
+          Value x[U];
+          Unroll<U>([&](int u) TRO_LAMBDA { x[u] = read(u, offset); });
+          policy.FoldEach(state, x);
         };
         int64_t offset = 0;
         for (; offset + kPerLine * kLoadBytes <= whole_bytes;
              offset += kPerLine * kLoadBytes) {
-          Unroll<U>([&](int u)
-                        TRO_LAMBDA { Prefetch(rows[u], offset + ahead); });
-          Unroll<kPerLine>([&](int i)
-                               TRO_LAMBDA { fold(offset + i * kLoadBytes); });
+          Unroll<U>([&](int u) TRO_LAMBDA {
+            Prefetch(rows[u], offset + kPrefetchBytes);
+            if constexpr (kSubtract)
+              Prefetch(others[u], offset + kPrefetchBytes);
+          });
+          Unroll<kPerLine>([&](int j)
+                               TRO_LAMBDA { fold(offset + j * kLoadBytes); });
         }
         for (; offset < whole_bytes; offset += kLoadBytes) fold(offset);
+        if (rest != 0) {
+          State before[U];
+          Unroll<U>([&](int u) TRO_LAMBDA { before[u] = state[u]; });
+          fold(last_load);
+          Unroll<U>([&](int u) TRO_LAMBDA {
+            state[u] = Select(fresh, state[u], before[u]);
+          });
+        }
         Unroll<U>([&](int u) TRO_LAMBDA {
-          if (rest != 0) {
-            State next = state[u];
-            policy.Fold(next, Read(rows[u] + last_load));
-            state[u] = Select(fresh, next, state[u]);
-          }
           policy.Seal(state[u], count);
-          group[first + u] = state[u];
+          group[u][i] = state[u];
         });
       }
-      for (int first = 0; first < kGroup; first += N) {
-        MergeAcross(policy, group + first);
-        Put(group[first], states, top + first);
+      for (int u = 0; u < U; ++u) {
+        MergeAcross(policy, group[u]);
+        Put(group[u][0], states, u * per_stream + top);
       }
     }
   }
@@ -237,10 +265,20 @@ template <typename P, typename T, bool kByRows = false>
 Kernel MakeKernel(Form form) {
   using L = Loops<P, T>;
   using Result = decltype(P{}.Finish(typename P::State{}, Doubles{}));
-  Kernel kernel{form,           L::kLaneBytes, kFields<typename P::State>,
-                L::FoldColumns, nullptr,       L::Clear,
-                L::Merge,       L::Finish,     std::is_same_v<Result, Parts>};
-  if constexpr (kByRows) kernel.fold_rows = L::FoldRows;
+  Kernel kernel{form,
+                L::kLaneBytes,
+                kFields<typename P::State>,
+                L::FoldColumns,
+                nullptr,
+                nullptr,
+                L::Clear,
+                L::Merge,
+                L::Finish,
+                std::is_same_v<Result, Parts>};
+  if constexpr (kByRows) kernel.fold_rows = L::template FoldRows<false>;
+  if constexpr (kByRows && P::kMeasuresDistance) {
+    kernel.fold_row_differences = L::template FoldRows<true>;
+  }
   return kernel;
 }
 

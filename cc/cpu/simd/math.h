@@ -1,4 +1,4 @@
-// Float64 arithmetic on vectors: exponents, exp, log and compensated sums.
+// Arithmetic on vectors: exponents, exp, log and compensated sums.
 
 #ifndef TRO_CC_CPU_SIMD_MATH_H_
 #define TRO_CC_CPU_SIMD_MATH_H_
@@ -8,6 +8,8 @@
 namespace tro::cpu::TRO_ISA {
 
 inline constexpr double kLn2 = 0x1.62e42fefa39efp-1;
+inline constexpr double kLn2High = 0x1.62e42feep-1;
+inline constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
 // Adding this rounds a small number to an integer, held in the low bits.
 inline constexpr double kRounder = 0x1.8p52;
 
@@ -50,27 +52,47 @@ constexpr double InverseFactorial(int n) {
   return 1 / factorial;
 }
 
-// e^x for x up to 700, to an ulp if precise and to 2^-27 otherwise. It stops
-// falling at e^-700, which no sum that holds a 1 can tell from zero.
-template <bool kPrecise>
-TRO_INLINE Doubles Exp(Doubles x) {
-  x = Max(Splat(-700), x);
-  const Doubles rounded = MulAdd(x, Splat(1 / kLn2), Splat(kRounder));
-  const Doubles k = rounded - kRounder;
-  Doubles r;
-  if constexpr (kPrecise) {  // ln 2 in two parts; k times the first is exact.
-    r = MulAdd(k, Splat(-0x1.62e42feep-1), x);
-    r = MulAdd(k, Splat(-0x1.a39ef35793c76p-33), r);
-  } else {
-    r = MulAdd(k, Splat(-kLn2), x);
-  }
-  constexpr int kDegree = kPrecise ? 13 : 7;
-  Doubles series = Splat(InverseFactorial(kDegree));
+// e^x to about an ulp, for x up to 700 in float64 and 87 in float32. It stops
+// falling at the negative of that, which none of our sums can tell from zero.
+// It takes several vectors a step at a time: the chain of dependent steps is
+// too long for the processor to overlap one vector's with the next's by itself.
+template <typename V, int U>
+TRO_INLINE void ExpEach(V (&x)[U]) {
+  constexpr bool kDouble = std::is_same_v<V, Doubles>;
+  using Bits = std::conditional_t<kDouble, UInts, Vector<uint32_t>>;
+  // The exponent's bias is part of the rounder, so a shift makes the power.
+  const V rounder = Splat<V>(kDouble ? kRounder + 1023 : 0x1.8p23 + 127);
+  constexpr int kDegree = kDouble ? 13 : 7;
+  V rounded[U];
+  V series[U];
+  Unroll<U>([&](int u) TRO_LAMBDA {
+    x[u] = Max(Splat<V>(kDouble ? -700 : -87), x[u]);
+    rounded[u] = MulAdd(x[u], Splat<V>(1 / kLn2), rounder);
+  });
+  Unroll<U>([&](int u) TRO_LAMBDA {
+    // ln 2 in two parts; k times the first is exact.
+    const V k = rounded[u] - rounder;
+    x[u] = MulAdd(k, Splat<V>(kDouble ? -kLn2High : -0x1.62ep-1), x[u]);
+    x[u] = MulAdd(k, Splat<V>(kDouble ? -kLn2Low : 0x1.62ep-1 - kLn2), x[u]);
+    series[u] = Splat<V>(InverseFactorial(kDegree));
+  });
   Unroll<kDegree>([&](auto i) TRO_LAMBDA {
     constexpr double kCoefficient = InverseFactorial(kDegree - 1 - i);
-    series = MulAdd(series, r, Splat(kCoefficient));
+    Unroll<U>([&](int u) TRO_LAMBDA {
+      series[u] = MulAdd(series[u], x[u], Splat<V>(kCoefficient));
+    });
   });
-  return series * Pow2OfRounded(rounded);
+  Unroll<U>([&](int u) TRO_LAMBDA {
+    const Bits power = BitCast<Bits>(rounded[u]) << (kDouble ? 52 : 23);
+    x[u] = series[u] * BitCast<V>(power);
+  });
+}
+
+template <typename V>
+TRO_INLINE V Exp(V x) {
+  V one[] = {x};
+  ExpEach(one);
+  return one[0];
 }
 
 // ln x for a normal, positive x, or NaN.
@@ -100,25 +122,26 @@ struct PlainTotal {
 };
 
 // A running sum that keeps what each addition rounds away.
+template <typename V>
 struct CompensatedTotal {
-  Doubles sum;
-  Doubles error;
+  V sum;
+  V error;
 
-  TRO_INLINE void Add(Doubles x) {
-    const Doubles next = sum + x;
-    const Doubles added = next - sum;
+  TRO_INLINE void Add(V x) {
+    const V next = sum + x;
+    const V added = next - sum;
     error += (sum - (next - added)) + (x - added);
     sum = next;
   }
   // The short form is inexact only when x exceeds the sum. That doubles a sum
   // of positive terms, so all such errors together stay within about an ulp.
-  TRO_INLINE void AddPositive(Doubles x) {
-    const Doubles next = sum + x;
+  TRO_INLINE void AddPositive(V x) {
+    const V next = sum + x;
     error += x - (next - sum);
     sum = next;
   }
-  TRO_INLINE void AddProduct(Doubles a, Doubles b) {
-    const Doubles next = MulAdd(a, b, sum);
+  TRO_INLINE void AddProduct(V a, V b) {
+    const V next = MulAdd(a, b, sum);
     error += MulAdd(a, b, sum - next);
     sum = next;
   }
@@ -126,19 +149,19 @@ struct CompensatedTotal {
     Add(other.sum);
     error += other.error;
   }
-  TRO_INLINE void Scale(Doubles factor) {
+  TRO_INLINE void Scale(V factor) {
     sum *= factor;
     error *= factor;
   }
   // An infinite sum leaves NaN in the error.
-  TRO_INLINE Doubles Value() const {
-    return Abs(error) < kInfinity ? sum + error : sum;
+  TRO_INLINE V Value() const {
+    return Abs(error) < Splat<V>(kInfinity) ? sum + error : sum;
   }
 };
 
 template <bool kPrecise>
-using Total =
-    std::conditional_t<kPrecise, CompensatedTotal, PlainTotal<Doubles>>;
+using Total = std::conditional_t<kPrecise, CompensatedTotal<Doubles>,
+                                 PlainTotal<Doubles>>;
 
 }  // namespace tro::cpu::TRO_ISA
 

@@ -22,6 +22,8 @@ struct Policy {
   // Independent states in the inner loop: enough to hide an addition's latency,
   // few enough to stay in registers.
   static constexpr int kUnroll = 4;
+  // Whether differences are common enough to get an inner loop of their own.
+  static constexpr bool kMeasuresDistance = false;
 
   // The state of no elements.
   TRO_INLINE auto Empty() const { return typename Derived::State{}; }
@@ -29,6 +31,13 @@ struct Policy {
   template <typename T>
   TRO_INLINE auto Start(const T&) const {
     return static_cast<const Derived*>(this)->Empty();
+  }
+  // The inner loop's folds, which are independent of one another.
+  template <typename S, typename T, int U>
+  TRO_INLINE void FoldEach(S (&states)[U], const T (&x)[U]) const {
+    Unroll<U>([&](int u) TRO_LAMBDA {
+      static_cast<const Derived*>(this)->Fold(states[u], x[u]);
+    });
   }
   // Makes a state fit to merge after `count` folds since Start.
   template <typename S>

@@ -17,18 +17,35 @@ struct QuickProduct : Policy<QuickProduct> {
   };
 
   TRO_INLINE State Empty() const { return State{Splat(1), {}}; }
-  TRO_INLINE void Fold(State& state, Doubles x) const {
-    const Doubles product = state.value * x;
-    const Doubles power = Binade(product);
-    state = {product * InvertPow2(power), state.exponent + Log2OfPow2(power)};
+  // A value within 2^±800 can take one more factor, so it is left as it is.
+  template <int U>
+  TRO_INLINE void FoldEach(State (&states)[U], const Doubles (&x)[U]) const {
+    Doubles largest = Splat(1);
+    Doubles smallest = Splat(1);
+    Unroll<U>([&](int u) TRO_LAMBDA {
+      states[u].value *= x[u];
+      largest = Max(Abs(states[u].value), largest);
+      smallest = Min(Abs(states[u].value), smallest);
+    });
+    if (AnyGreater(largest, Splat(0x1p800)) ||
+        AnyGreater(Splat(0x1p-800), smallest)) {
+      Unroll<U>([&](int u) TRO_LAMBDA { Normalize(states[u]); });
+    }
   }
-  TRO_INLINE State Merge(State a, const State& b) const {
-    a.exponent += b.exponent;
-    Fold(a, b.value);
-    return a;
+  TRO_INLINE void Seal(State& state, Doubles) const { Normalize(state); }
+  TRO_INLINE State Merge(const State& a, const State& b) const {
+    State product{a.value * b.value, a.exponent + b.exponent};
+    Normalize(product);
+    return product;
   }
   TRO_INLINE Doubles Finish(const State& state, Doubles) const {
     return Ldexp(state.value, state.exponent);
+  }
+
+  static TRO_INLINE void Normalize(State& state) {
+    const Doubles power = Binade(state.value);
+    state.value *= InvertPow2(power);
+    state.exponent += Log2OfPow2(power);
   }
 };
 

@@ -45,7 +45,7 @@ class Selector {
       case Kind::kStd:
         return Either<QuickVariance, Variance>();
       case Kind::kLogSumExp:
-        return Either<LogSumExp<false>, LogSumExp<true>>();
+        return Either<QuickLogSumExp, LogSumExp>();
       case Kind::kAbsSum:
         return Either<AbsSum<false>, AbsSum<true>>();
       case Kind::kAbsMax:
@@ -58,7 +58,7 @@ class Selector {
       case Kind::kPNorm:
         if (IsNarrow() && spec_.parameter == 3) return Narrow<Powers<3>>();
         if (IsNarrow() && spec_.parameter == 4) return Narrow<Powers<4>>();
-        return Staged<PNorm>(RealForm());
+        return Either<QuickPNorm, PNorm>();
     }
     return {};
   }

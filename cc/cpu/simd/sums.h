@@ -35,6 +35,7 @@ struct Sum : Additive<Sum<kPrecise>, Total<kPrecise>> {
 // the range: float64 for float32 and bfloat16, float32 for float16.
 template <typename V>
 struct Squares : Additive<Squares<V>, PlainTotal<V>, V> {
+  static constexpr bool kMeasuresDistance = true;
   TRO_INLINE void Fold(PlainTotal<V>& total, V x) const {
     total.AddProduct(x, x);
   }
@@ -46,9 +47,10 @@ struct Squares : Additive<Squares<V>, PlainTotal<V>, V> {
 // The Euclidean norm of float64. Each lane scales by a power of two, taken from
 // its first element and lowered when a far larger one comes.
 struct ScaledSquares : Policy<ScaledSquares> {
+  static constexpr bool kMeasuresDistance = true;
   struct State {
     Doubles scale;
-    CompensatedTotal total;
+    CompensatedTotal<Doubles> total;
   };
 
   TRO_INLINE State Empty() const { return State{Splat(0x1p1022), {}}; }

@@ -121,6 +121,14 @@ TRO_INLINE V Min(V a, V b) {
   return a < b ? a : b;
 }
 
+#if defined(TRO_X86)
+// GCC does not find these instructions when an operand is constant.
+TRO_INLINE Doubles Max(Doubles a, Doubles b) { return TRO_X86(max_pd)(a, b); }
+TRO_INLINE Doubles Min(Doubles a, Doubles b) { return TRO_X86(min_pd)(a, b); }
+TRO_INLINE Floats Max(Floats a, Floats b) { return TRO_X86(max_ps)(a, b); }
+TRO_INLINE Floats Min(Floats a, Floats b) { return TRO_X86(min_ps)(a, b); }
+#endif
+
 template <typename V>
 TRO_INLINE V Abs(V x) {
   using Bits = MaskOf<V>;
@@ -162,16 +170,29 @@ TRO_INLINE V Sqrt(V x) {
   return roots;
 }
 
+TRO_INLINE bool AnySet(Ints bits) {
+  int64_t any = 0;
+  for (int i = 0; i < kLanes<Ints>; ++i) any |= bits[i];
+  return any != 0;
+}
+
+TRO_INLINE bool AnyGreater(Floats a, Floats b) {
+#if defined(TRO_X86) && TRO_VECTOR_BYTES == 64
+  return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
+#elif defined(TRO_X86)
+  return TRO_X86(movemask_ps)(BitCast<Floats>(a > b)) != 0;
+#else
+  return AnySet(BitCast<Ints>(a > b));
+#endif
+}
+
 TRO_INLINE bool AnyGreater(Doubles a, Doubles b) {
 #if defined(TRO_X86) && TRO_VECTOR_BYTES == 64
   return _mm512_cmp_pd_mask(a, b, _CMP_GT_OQ) != 0;
 #elif defined(TRO_X86)
   return TRO_X86(movemask_pd)(BitCast<Doubles>(a > b)) != 0;
 #else
-  const Ints greater = a > b;
-  int64_t any = 0;
-  for (int i = 0; i < kLanes<Ints>; ++i) any |= greater[i];
-  return any != 0;
+  return AnySet(a > b);
 #endif
 }
 
