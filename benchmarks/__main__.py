@@ -1,0 +1,56 @@
+"""Times tf_reduce_ops beside its peers. Progress goes to stderr, tables to stdout."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from benchmarks import contenders, models, reductions, report
+from benchmarks.measure import measure
+from tf_reduce_ops import _cpu
+
+SUITES = [reductions, models]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="a regex for 'group: case'")
+    parser.add_argument("--megabytes", type=float, default=320, help="of a large input")
+    parser.add_argument("--chart", type=Path, help="draw the group 'norm' to this file")
+    args = parser.parse_args()
+    if args.megabytes < 4:
+        parser.error("--megabytes must be at least 4")
+    cases = [
+        case
+        for case in itertools.chain(*(suite.cases(args.megabytes) for suite in SUITES))
+        if re.search(args.only, f"{case.group}: {case.name}")
+    ]
+    if not cases:
+        parser.error(f"no case matches {args.only!r}")
+
+    tf.config.set_visible_devices([], "GPU")
+    title = (
+        f"TensorFlow {tf.__version__}, {contenders.THREADS} threads,"
+        f" {_cpu.instruction_set()}, {args.megabytes:g} MB"
+    )
+    print(f"{title}. Median ms, and in brackets the largest error in ulp.\n")
+    tables: dict[str, report.Table] = {}
+    for case in cases:
+        with np.errstate(all="ignore"):
+            results = measure(case)
+        tables.setdefault(case.group, {})[case.name] = results
+        print(report.details(f"{case.group}: {case.name}", results), file=sys.stderr)
+    for group, table in tables.items():
+        print(report.markdown(group, table), end="\n\n")
+    if args.chart and "norm" in tables:
+        report.chart(tables["norm"], title, args.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,89 @@
+"""Builds the calls that a case compares, all with the same number of threads."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.measure import Array, Call
+from tf_reduce_ops import _cpu
+
+THREADS = len(os.sched_getaffinity(0))
+Fn = Callable[..., Any]
+
+
+@functools.cache
+def optional(module: str) -> Any:
+    """The module, or None if it is not installed."""
+    if importlib.util.find_spec(module.split(".")[0]) is None:
+        return None
+    loaded = importlib.import_module(module)
+    if module == "torch":
+        loaded.set_num_threads(THREADS)
+    if module == "jax":
+        loaded.config.update("jax_enable_x64", True)
+    return loaded
+
+
+def data(shape: Sequence[int], dtype: str = "float32", seed: int = 0) -> Array:
+    """Normal values around 1/4. A long block repeats, which is quicker to make."""
+    block = np.random.default_rng(seed).standard_normal((2, 1_000_003)) + 0.25
+    values = block[0] + 1j * block[1] if dtype.startswith("complex") else block[0]
+    kind = ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype
+    return np.resize(values.astype(kind), shape)
+
+
+def long(x: Array) -> Array:
+    if x.dtype.itemsize == 2:
+        x = x.astype(np.float32)
+    return x.astype(np.clongdouble if x.dtype.kind == "c" else np.longdouble)
+
+
+def jit(fn: Fn, *args: Any) -> Call:
+    compiled = tf.function(lambda *xs: fn(*xs), jit_compile=True, autograph=False)
+    return functools.partial(compiled, *args)
+
+
+def floor(tensors: Sequence[tf.Tensor], output_bytes: int = 0) -> Call:
+    """A threaded read of the tensors' own memory, and the write of a large output."""
+    views = [np.asarray(memoryview(tf.bitcast(t, tf.uint8))) for t in tensors]
+    size, one = tf.constant([output_bytes // 4]), tf.constant(1.0)
+
+    def call() -> None:
+        _cpu.read(views, THREADS)
+        if output_bytes >= 1 << 18:
+            tf.raw_ops.Fill(dims=size, value=one)
+
+    return call
+
+
+def peers(arrays: Sequence[Array], numpy: Fn, torch_fn: Fn | None) -> dict[str, Call]:
+    """`numpy(xp, *arrays)` serves for JAX too. `torch_fn` gets the module likewise."""
+    calls: dict[str, Call] = {}
+    if jax := optional("jax"):
+        compiled = jax.jit(functools.partial(numpy, jax.numpy))
+        on_device = [jax.numpy.asarray(x) for x in arrays]
+        calls["jax"] = lambda: jax.block_until_ready(compiled(*on_device))
+    if torch_fn and (torch := optional("torch")):
+        tensors = [
+            torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)
+            if x.dtype == ml_dtypes.bfloat16
+            else torch.from_numpy(x)
+            for x in arrays
+        ]
+        calls["torch"] = functools.partial(torch_fn, torch, *tensors)
+    calls["numpy"] = functools.partial(numpy, np, *arrays)
+    return calls
+
+
+def elements(megabytes: float, dtype: str) -> int:
+    return math.floor(megabytes * 2**20 / tf.as_dtype(dtype).size)

@@ -1,0 +1,163 @@
+"""Cases from models: distances, gradients, clipping, and the cost of a small call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+import tf_reduce_ops as tro
+from benchmarks import contenders
+from benchmarks.contenders import Fn, data, jit, long
+from benchmarks.measure import Array, Call, Case
+
+Built = tuple[dict[str, Call], "Array | None"]
+STOCK_NORM = tf.math.reduce_euclidean_norm
+
+
+def _plain_norm(x: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(tf.reduce_sum(x * x, -1))
+
+
+def _of_operand(
+    operand: Fn, a_shape: tuple[int, ...], b_shape: tuple[int, ...]
+) -> Built:
+    a, b = data(a_shape), data(b_shape, seed=1)
+    args = tf.constant(a), tf.constant(b)
+    head = operand(a[:64], b[:64] if a_shape == b_shape else b)
+    return {
+        "ours jit": jit(lambda a, b: STOCK_NORM(operand(a, b), -1), *args),
+        "stock jit": jit(lambda a, b: _plain_norm(operand(a, b)), *args),
+    }, np.sqrt((long(head) ** 2).sum(-1))
+
+
+def _with_gradient(fn: Fn) -> Fn:
+    def both(x: tf.Tensor) -> Any:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = fn(x)
+        return tape.gradient(y, x), y
+
+    return both
+
+
+def _unit_rows(ours: Fn, stock: Fn, shape: tuple[int, int]) -> Built:
+    """For functions whose result is each row over its norm."""
+    x = data(shape)
+    t, head = tf.constant(x), long(x[:64])
+    return {
+        "floor": contenders.floor([t], x.nbytes),
+        "ours jit": jit(ours, t),
+        "stock jit": jit(stock, t),
+    }, head / np.sqrt((head**2).sum(1, keepdims=True))
+
+
+def _transformer(clip: bool) -> Built:
+    """The gradients of 12 layers of width 768: 192 tensors, 85 million elements."""
+    d = 768
+    layer = [(d, d), (d,)] * 4 + [(d, 4 * d), (4 * d,), (4 * d, d), (d,)] + [(d,)] * 4
+    arrays = [data(shape) for shape in layer]
+    tensors = [tf.constant(x) for x in arrays * 12]
+    norm = np.sqrt(12 * sum((long(x) ** 2).sum() for x in arrays))
+    ours: Fn = tro.global_norm
+    stock: Fn = tf.linalg.global_norm
+    calls = {}
+    if clip:
+        ours = lambda xs: tro.clip_by_global_norm(xs, 1.0)[0]  # noqa: E731
+        stock = lambda xs: tf.clip_by_global_norm(xs, 1.0)[0]  # noqa: E731
+    else:
+        calls["floor"] = contenders.floor(tensors)
+    return calls | {
+        "ours jit": jit(ours, tensors),
+        "ours eager": functools.partial(ours, tensors),
+        "stock jit": jit(stock, tensors),
+        "stock eager": functools.partial(stock, tensors),
+    }, long(arrays[0]) / norm if clip else np.array([norm])
+
+
+def _small(ours: Fn, stock: Fn, stock_jit: Fn) -> Built:
+    t = tf.constant(data((64,)))
+    return {
+        "ours jit": jit(ours, t),
+        "ours eager": functools.partial(ours, t),
+        "stock jit": jit(stock_jit, t),
+        "stock eager": functools.partial(stock, t),
+    }, None
+
+
+def cases(megabytes: float) -> Iterator[Case]:
+    def case(group: str, name: str, build: Fn, *args: Any) -> Case:
+        return Case(group, name, functools.partial(build, *args))
+
+    n = contenders.elements(megabytes, "float32")
+    for k in (3, 128, 4096):
+        shape = (n // 2 // k, k)
+        yield case(
+            "distances",
+            f"a - b, rows of {k}",
+            _of_operand,
+            lambda a, b: a - b,
+            shape,
+            shape,
+        )
+    yield case(
+        "distances",
+        "a - query, rows of 128",
+        _of_operand,
+        lambda a, b: a - b,
+        (n // 128, 128),
+        (128,),
+    )
+    for points, k in [(2048, 3), (1024, 64), (512, 768)]:
+        yield case(
+            "distances",
+            f"pairwise, {points} points of {k}",
+            _of_operand,
+            lambda a, b: a[:, None] - b[None],
+            (points, k),
+            (points + 1, k),
+        )
+    for k in (3, 128, 4096):
+        shape = (n // 2 // k, k)
+        yield case(
+            "fusion",
+            f"norm(a * b), rows of {k}",
+            _of_operand,
+            lambda a, b: a * b,
+            shape,
+            shape,
+        )
+
+    pairs: dict[str, tuple[Fn, Fn]] = {
+        "norm with gradient": (
+            _with_gradient(lambda x: tro.reduce_euclidean_norm(x, 1)),
+            _with_gradient(_plain_norm),
+        ),
+        "l2_normalize": (
+            lambda x: tro.l2_normalize(x, 1),
+            lambda x: tf.math.l2_normalize(x, 1),
+        ),
+        "clip_by_norm": (
+            lambda x: tro.clip_by_norm(x, 1.0, 1),
+            lambda x: tf.clip_by_norm(x, 1.0, 1),
+        ),
+    }
+    for name, pair in pairs.items():
+        for k in (128, 4096):
+            yield case("models", f"{name}, rows of {k}", _unit_rows, *pair, (n // k, k))
+    yield case("models", "global_norm, transformer", _transformer, False)
+    yield case("models", "clip_by_global_norm, transformer", _transformer, True)
+    yield case(
+        "small",
+        "norm of 64",
+        _small,
+        tro.reduce_euclidean_norm,
+        STOCK_NORM,
+        _plain_norm,
+    )
+    yield case(
+        "small", "sum of 64", _small, tro.reduce_sum, tf.reduce_sum, tf.reduce_sum
+    )
