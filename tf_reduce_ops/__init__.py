@@ -10,6 +10,7 @@ from tf_reduce_ops._clipping import (
     global_norm,
     l2_normalize,
 )
+from tf_reduce_ops._info import cpu_info
 from tf_reduce_ops._reductions import (
     moments,
     reduce_euclidean_norm,
@@ -29,6 +30,7 @@ __version__ = "0.1.0"
 __all__ = [
     "clip_by_global_norm",
     "clip_by_norm",
+    "cpu_info",
     "global_norm",
     "l2_normalize",
     "moments",

@@ -3,15 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_reduce_ops._native import loader
 
 _WRAPPERS, LIBRARY_PATH = loader.load()
 ALL: list[Op] = []
+
+
+@functools.lru_cache(maxsize=256)
+def _constant(value: tuple[int, ...] | float, dtype: str) -> tf.Tensor:
+    """Converting a Python value on each eager call would double the call's cost."""
+    with tf.device("/CPU:0"):
+        return tf.convert_to_tensor(np.array(value, dtype))
 
 
 @dataclasses.dataclass(eq=False)
@@ -41,6 +50,10 @@ class Op:
         accuracy_bits: int = 0,
         name: str | None = None,
     ) -> tf.Tensor:
+        if tf.executing_eagerly():
+            axes = _constant(axes, "int32") if type(axes) is tuple else axes
+            if type(parameter) is float:
+                parameter = _constant(parameter, "float64")
         inputs = (x, axes, parameter) if self.has_parameter else (x, axes)
         return self.wrapper(
             *inputs,

@@ -1,0 +1,82 @@
+# The flags and source lists come from tf_reduce_ops/_native/flags.py.
+load(
+    "@installed//:flags.bzl",
+    "INSTRUCTION_SETS",
+    "KERNEL_COPTS",
+    "KERNEL_SOURCES",
+    "MODULE_SOURCE",
+    "OP_COPTS",
+    "OP_LINKOPTS",
+    "OP_SOURCES",
+    "OP_STAND_INS",
+    "PYTHON",
+    "SIMD_SOURCE",
+)
+
+package(default_visibility = ["//visibility:public"])
+
+licenses(["notice"])
+
+[
+    cc_library(
+        name = "simd_" + name,
+        srcs = [SIMD_SOURCE] + glob(["cc/cpu/**/*.h"]),
+        copts = KERNEL_COPTS + flags,
+        linkstatic = True,
+    )
+    for name, flags in INSTRUCTION_SETS.items()
+]
+
+cc_binary(
+    name = "_cpu.so",
+    srcs = [MODULE_SOURCE] + KERNEL_SOURCES + glob([
+        "cc/cpu/*.h",
+        "cc/python/*.h",
+    ]),
+    copts = KERNEL_COPTS,
+    linkopts = ["-pthread"],
+    linkshared = True,
+    deps = [":simd_" + name for name in INSTRUCTION_SETS] + ["@installed//:python_includes"],
+)
+
+cc_library(
+    name = "op_sources",
+    includes = OP_STAND_INS,
+    textual_hdrs = ["cc/cpu/api.h"] + glob(
+        [
+            "cc/ops/**",
+            "cc/tf2xla/**",
+        ],
+        exclude = OP_SOURCES,
+    ),
+    deps = ["@installed//:tensorflow_includes"],
+)
+
+# TensorFlow's libraries are link options, so that Bazel never hashes them.
+cc_binary(
+    name = "ops.so",
+    srcs = OP_SOURCES,
+    copts = [flag.replace('"', '\\"') for flag in OP_COPTS],
+    linkopts = OP_LINKOPTS,
+    linkshared = True,
+    deps = [":op_sources"],
+)
+
+sh_test(
+    name = "numpy_comparison_test",
+    size = "large",
+    srcs = ["bazel/run_tests.sh"],
+    args = [
+        PYTHON,
+        "tests/test_values.py",
+    ],
+    data = [
+        "pyproject.toml",
+        ":_cpu.so",
+        ":ops.so",
+    ] + glob([
+        "tests/**/*.py",
+        "tf_reduce_ops/**/*.py",
+    ]),
+    tags = ["cpu:2"],
+)

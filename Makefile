@@ -1,0 +1,88 @@
+# `make help` lists the targets. Each one sets up what it needs under .venvs/.
+
+PYTHON ?= python3
+TF ?= 2.22
+MATRIX ?= 2.16 2.17 2.18 2.19 2.20 2.21 2.22
+BUNDLE ?=
+ARGS ?=
+JOBS ?= 2
+
+VENVS := $(CURDIR)/.venvs
+VENV := $(VENVS)/tf-$(TF)
+TOOLS := $(VENVS)/tools
+PIP := $(TOOLS)/bin/python -m pip --disable-pip-version-check
+CXX_FILES = $(shell find cc -name '*.cc' -o -name '*.h')
+export TF_CPP_MIN_LOG_LEVEL ?= 2
+
+.PHONY: help build demo test matrix lint format bench bench-gpu wheel \
+	install-test bazel-test sanitize clean
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+# uv shares one copy of each package among the environments.
+$(TOOLS)/.ready: requirements-tools.txt
+	$(PYTHON) -m venv $(TOOLS)
+	$(PIP) install -q -r requirements-tools.txt
+	touch $@
+
+UV := UV_NATIVE_TLS=1 $(TOOLS)/bin/uv
+$(VENVS)/tf-%/.ready: requirements-dev.txt | $(TOOLS)/.ready
+	$(UV) venv -q --allow-existing -p $(TOOLS)/bin/python $(@D)
+	$(UV) pip install --compile-bytecode -p $(@D) 'tensorflow==$*.*' -r requirements-dev.txt
+	$(@D)/bin/python -c 'import site; print("$(CURDIR)", file=open(site.getsitepackages()[0] + "/checkout.pth", "w"))'
+	touch $@
+
+build: $(VENV)/.ready ## Compile the kernels and the op library for TF=2.22.
+	$(VENV)/bin/python setup.py -q build_ext --inplace
+	$(VENV)/bin/python -m tf_reduce_ops build
+
+demo: build ## Train a small model with the stock norm under jit.
+	$(VENV)/bin/python examples/digits.py
+
+test: build ## Run the tests on TF=2.22. ARGS go to pytest.
+	$(VENV)/bin/python -m pytest -q -n $(JOBS) --dist worksteal $(ARGS)
+
+matrix: ## Run the tests on every supported TensorFlow.
+	set -e; for version in $(MATRIX); do $(MAKE) test TF=$$version; done
+
+lint: $(VENV)/.ready ## Run ruff, clang-format and mypy.
+	$(TOOLS)/bin/ruff check .
+	$(TOOLS)/bin/ruff format --check .
+	@$(TOOLS)/bin/clang-format --dry-run --Werror $(CXX_FILES)
+	$(TOOLS)/bin/mypy --python-executable $(VENV)/bin/python
+
+format: $(TOOLS)/.ready ## Format all code.
+	$(TOOLS)/bin/ruff check --fix -q .
+	$(TOOLS)/bin/ruff format -q .
+	@$(TOOLS)/bin/clang-format -i $(CXX_FILES)
+
+bench: build ## Time us beside the peers. PEERS=1 installs JAX and PyTorch first.
+	$(if $(PEERS),$(PIP) --python $(VENV)/bin/python install -q jax matplotlib 'torch==2.13.0')
+	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+bench-gpu: build ## Measure the GPU lowering, in TensorFlow or else through JAX.
+	$(UV) pip install -q -p $(VENV) jax
+	$(VENV)/bin/python -m benchmarks.gpu $(ARGS)
+
+wheel: $(TOOLS)/.ready ## Build dist/. BUNDLE="2.19 2.22" adds prebuilt op libraries.
+	rm -rf build/bundle && mkdir -p build/bundle
+	set -e; for version in $(BUNDLE); do \
+		$(MAKE) build TF=$$version; \
+		$(VENVS)/tf-$$version/bin/python -m tf_reduce_ops build --output build/bundle; \
+	done
+	$(UV) build -q -p $(TOOLS)/bin/python --sdist
+	TF_REDUCE_OPS_BUNDLE=$(CURDIR)/build/bundle $(UV) build -q -p $(TOOLS)/bin/python --wheel
+
+install-test: $(TOOLS)/.ready ## Install a bundled wheel elsewhere and use it. ARGS=--all: every route.
+	$(MAKE) wheel BUNDLE=$(TF)
+	$(TOOLS)/bin/python tools/check_install.py --bundled $(TF) $(ARGS)
+
+bazel-test: $(VENV)/.ready ## Build and test with Bazel, installing it if need be.
+	TRO_PYTHON=$(VENV)/bin/python tools/bazel.sh test //... $(ARGS)
+
+sanitize: $(VENV)/.ready ## Test the kernels under AddressSanitizer and UBSan.
+	tools/test_kernels.sh $(VENV)/bin/python sanitize
+
+clean: ## Remove what was built here. The op library's cache stays.
+	rm -rf build dist .venvs bazel-* *.egg-info tf_reduce_ops/*.so

@@ -1,0 +1,103 @@
+"""`python -m tf_reduce_ops build` and `info`.
+
+By the time this runs, importing the package has found or compiled the op library.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import platform
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import tensorflow as tf
+
+import tf_reduce_ops as tro
+from tf_reduce_ops import _cpu, _ops
+from tf_reduce_ops._native import cache, loader
+from tf_reduce_ops._native.flags import TensorFlowBuild
+
+
+def build(directory: Path | None) -> None:
+    if directory is None:
+        print(_ops.LIBRARY_PATH)
+        return
+    target = directory / loader.bundled_path(TensorFlowBuild.installed()).name
+    if not cache.is_whole(_ops.LIBRARY_PATH):
+        raise SystemExit(
+            "Unset TF_REDUCE_OPS_LIBRARY: only our own builds can be bundled."
+        )
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        if target.resolve() != _ops.LIBRARY_PATH.resolve():
+            # A new file, since another process may have the old one mapped.
+            partial = Path(
+                shutil.copyfile(_ops.LIBRARY_PATH, target.with_suffix(".part"))
+            )
+            partial.chmod(0o755)
+            partial.replace(target)
+    except OSError as error:
+        raise SystemExit(
+            f"Cannot write the op library to {directory}: {error}"
+        ) from None
+    print(target)
+
+
+def _check(norm: Callable[[tf.Tensor], tf.Tensor]) -> str:
+    try:
+        got = float(norm(tf.constant([3e20, -4e20])))
+    except tf.errors.OpError as error:
+        return f"FAILED: {error.message}"
+    return "ok" if math.isclose(got, 5e20, rel_tol=1e-6) else f"FAILED: {got} for 5e20"
+
+
+def info() -> None:
+    jit = tf.function(jit_compile=True, autograph=False)
+    checks = {
+        "eager": _check(tro.reduce_euclidean_norm),
+        "jit": _check(jit(lambda x: tro.reduce_euclidean_norm(x))),
+        "stock op under jit": _check(jit(lambda x: tf.math.reduce_euclidean_norm(x))),
+    }
+    sets = ", ".join(_cpu.instruction_sets())
+    lines = {
+        "tf_reduce_ops": tro.__version__,
+        "TensorFlow": TensorFlowBuild.installed().identity,
+        "Python": platform.python_version(),
+        "op library": _ops.LIBRARY_PATH,
+        "instruction set": f"{_cpu.instruction_set()} (of {sets})",
+        "GPUs": len(tf.config.list_physical_devices("GPU")),
+        **{f"check, {name}": outcome for name, outcome in checks.items()},
+    }
+    for name, value in lines.items():
+        print(f"{name + ':':27}{value}")
+    if set(checks.values()) != {"ok"}:
+        raise SystemExit(1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tf_reduce_ops")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="show versions and paths, and run a self-check")
+    builder = commands.add_parser(
+        "build", help="compile the op library; print its path"
+    )
+    place = builder.add_mutually_exclusive_group()
+    place.add_argument(
+        "--bundle",
+        dest="output",
+        action="store_const",
+        const=loader.BUNDLED,
+        help="also copy it into the installed package, where every user finds it",
+    )
+    place.add_argument("--output", type=Path, help="also copy it to this directory")
+    args = parser.parse_args()
+    if args.command == "info":
+        info()
+    else:
+        build(args.output)
+
+
+if __name__ == "__main__":
+    main()
