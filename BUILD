@@ -65,7 +65,7 @@ cc_binary(
 sh_test(
     name = "numpy_comparison_test",
     size = "large",
-    srcs = ["bazel/run_tests.sh"],
+    srcs = ["//bazel:run_tests.sh"],
     args = [
         PYTHON,
         "tests/test_values.py",

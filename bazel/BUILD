@@ -1,0 +1,1 @@
+exports_files(["run_tests.sh"])

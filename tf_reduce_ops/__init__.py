@@ -3,13 +3,14 @@
 Importing this package also gives `tf.math.reduce_euclidean_norm` its XLA kernel.
 """
 
-from tf_reduce_ops import _batching, _gradients  # noqa: F401  (They register rules.)
+from tf_reduce_ops import _batching, _compat, _gradients  # noqa: F401  (They register rules.)
 from tf_reduce_ops._clipping import (
     clip_by_global_norm,
     clip_by_norm,
     global_norm,
     l2_normalize,
 )
+from tf_reduce_ops._generic.reduce import reduce
 from tf_reduce_ops._info import cpu_info
 from tf_reduce_ops._reductions import (
     moments,
@@ -23,6 +24,7 @@ from tf_reduce_ops._reductions import (
     reduce_sum,
     reduce_variance,
 )
+from tf_reduce_ops._sparse.api import pad_sparse, sparsify, to_dense
 from tf_reduce_ops._vector_norm import vector_norm
 
 __version__ = "0.1.0"
@@ -34,6 +36,8 @@ __all__ = [
     "global_norm",
     "l2_normalize",
     "moments",
+    "pad_sparse",
+    "reduce",
     "reduce_euclidean_norm",
     "reduce_logsumexp",
     "reduce_max",
@@ -43,5 +47,11 @@ __all__ = [
     "reduce_std",
     "reduce_sum",
     "reduce_variance",
+    "sparsify",
+    "to_dense",
     "vector_norm",
 ]
+
+# Their control flow is all on shapes and dtypes. Converting it would only be slow.
+for _name in __all__:
+    _compat.skip_autograph(globals()[_name])

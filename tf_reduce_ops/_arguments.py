@@ -58,12 +58,16 @@ def tensor(x: TensorLike, argument: str) -> tf.Tensor:
     return x
 
 
+def check_inexact(dtype: tf.DType, argument: str) -> None:
+    if dtype.is_integer:
+        raise TypeError(
+            f"`{argument}` has dtype {dtype.name}; it must be float or complex"
+        )
+
+
 def inexact_tensor(x: TensorLike, argument: str) -> tf.Tensor:
     x = tensor(x, argument)
-    if x.dtype.is_integer:
-        raise TypeError(
-            f"`{argument}` has dtype {x.dtype.name}; it must be float or complex"
-        )
+    check_inexact(x.dtype, argument)
     return x
 
 
@@ -151,6 +155,17 @@ def known_axes(axis: AxisLike, rank: int | None, argument: str = "axis") -> Axes
             f"`{argument}` is {axis}, where an axis is repeated; each may come only once"
         )
     return values
+
+
+def constant_axes(axis: AxisLike, rank: int, argument: str = "axis") -> tuple[int, ...]:
+    """For sparse tensors, whose ops are chosen while tracing."""
+    known = known_axes(axis, rank, argument)
+    if not isinstance(known, tuple):
+        raise TypeError(
+            f"`{argument}` is a tensor whose value is unknown while tracing; for a"
+            " sparse input it must be constant"
+        )
+    return known
 
 
 def axes(axis: AxisLike, x: tf.Tensor, argument: str = "axis") -> Axes:

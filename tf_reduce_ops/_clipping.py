@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _grouping, _ops, _wide
+from tf_reduce_ops import _arguments, _ops, _wide
 from tf_reduce_ops._arguments import AxisLike, TensorLike
+from tf_reduce_ops._sparse import entries as _sparse
 from tf_reduce_ops._wide import Normed, like
 
 Entry: TypeAlias = "tf.Tensor | tf.IndexedSlices"
@@ -65,8 +66,8 @@ def clip_by_norm(
         if not isinstance(t, tf.IndexedSlices):
             return _clip(x, Normed.of(x, reduced), limit)
 
-        ids = _grouping.group_ids(t.indices)
-        merged = Normed.of(_grouping.add_repeats(_wide.widen(x), ids), reduced)
+        ids = _sparse.first_occurrences(t.indices[:, None])
+        merged = Normed.of(_sparse.add_at(_wide.widen(x), ids), reduced)
 
         def per_row(value: tf.Tensor) -> tf.Tensor:
             """Gives each row what its group has, unless all rows share one value."""
@@ -82,13 +83,13 @@ def global_norm(t_list: Iterable[Any], name: str | None = None) -> tf.Tensor:
 
     The dtypes may differ. The result is float64 if any of them is float64 or
     complex128, and otherwise float32. None entries are skipped, and the repeated rows
-    of an `IndexedSlices` add up first.
+    of an `IndexedSlices` and entries of a `SparseTensor` add up first.
 
     >>> print(tro.global_norm([tf.constant([3], tf.float16), None, [4.0]]).numpy())
     5.0
     """
     with tf.name_scope(name or "global_norm"):
-        entries = [entry for entry in _entries(t_list) if entry is not None]
+        entries = [e for e in _entries(t_list, sparse=True) if e is not None]
         dtype = _norm_dtype(entries)
         return tf.cast(_joint_norm(map(_merged_values, entries), dtype), dtype)
 
@@ -165,7 +166,9 @@ def _scalar_limit(value: TensorLike, argument: str) -> tf.Tensor:
     return tf.ensure_shape(limit, []) if limit.shape.rank is None else limit
 
 
-def _entry(value: Any, argument: str) -> Entry:
+def _entry(value: Any, argument: str, sparse: bool = False) -> Entry:
+    if sparse and _sparse.is_sparse(value):
+        return _sparse.Entries.of(value, argument)
     if isinstance(value, tf.IndexedSlices):
         values = _arguments.tensor(value.values, argument)
         indices = tf.convert_to_tensor(value.indices)
@@ -173,7 +176,7 @@ def _entry(value: Any, argument: str) -> Entry:
     return _arguments.tensor(value, argument)
 
 
-def _entries(t_list: Iterable[Any]) -> list[Entry | None]:
+def _entries(t_list: Iterable[Any], sparse: bool = False) -> list[Entry | None]:
     if (
         tf.is_tensor(t_list)
         or isinstance(t_list, (str, bytes, Mapping))
@@ -183,7 +186,7 @@ def _entries(t_list: Iterable[Any]) -> list[Entry | None]:
             f"`t_list` is a {type(t_list).__name__}; it must be a sequence of tensors"
         )
     return [
-        None if value is None else _entry(value, f"t_list[{i}]")
+        None if value is None else _entry(value, f"t_list[{i}]", sparse)
         for i, value in enumerate(t_list)
     ]
 
@@ -200,10 +203,12 @@ def _with_values(entry: Entry, values: tf.Tensor) -> Entry:
 
 def _merged_values(entry: Entry) -> tf.Tensor:
     """A tensor with the norm of the dense tensor that the entry stands for."""
+    if isinstance(entry, _sparse.Entries):
+        return _wide.where(entry.in_range(), entry.merged_values())
     if not isinstance(entry, tf.IndexedSlices):
         return entry
-    ids = _grouping.group_ids(entry.indices)
-    return _grouping.add_repeats(_wide.widen(entry.values), ids)
+    ids = _sparse.first_occurrences(entry.indices[:, None])
+    return _sparse.add_at(_wide.widen(entry.values), ids)
 
 
 def _norm_dtype(entries: list[Entry]) -> tf.DType:

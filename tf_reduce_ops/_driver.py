@@ -8,6 +8,12 @@ import tensorflow as tf
 
 from tf_reduce_ops import _arguments, _ops
 from tf_reduce_ops._arguments import AxisLike, TensorLike
+from tf_reduce_ops._sparse import reductions
+from tf_reduce_ops._sparse.entries import Entries, is_sparse
+
+
+def operand(x: TensorLike, argument: str) -> tf.Tensor | Entries:
+    return Entries.of(x, argument) if is_sparse(x) else _arguments.tensor(x, argument)
 
 
 def run(
@@ -24,14 +30,23 @@ def run(
     argument: str = "input_tensor",
 ) -> tf.Tensor:
     """`real`: complex input gives a real result. `argument` names `x` in errors."""
-    x = _arguments.tensor(x, argument)
     keepdims = _arguments.flag(keepdims, "keepdims")
+    x = operand(x, argument)
+    dtype = _arguments.result_dtype(op, x.dtype, dtype, real)
+    if isinstance(x, Entries):
+        if where is not None:
+            raise TypeError(
+                f"`where` cannot be used when `{argument}` is sparse; multiply by the"
+                " mask under `tro.sparsify`, or use `tro.to_dense`"
+            )
+        with tf.name_scope(name or op.type):
+            return reductions.reduce(op, x, axis, keepdims, dtype, parameter)
     result = op(
         x,
         _arguments.axes(axis, x),
         keepdims,
         mask=_arguments.mask(where, x),
-        dtype=_arguments.result_dtype(op, x.dtype, dtype, real),
+        dtype=dtype,
         parameter=parameter,
         name=name,
     )

@@ -129,7 +129,7 @@ def _prod(s: Slices, g: tf.Tensor) -> tf.Tensor:
     # can be divided out of a product, so zeros and non-finite ones are kept apart.
     x = where(s.mask, _wide.widen(s.x), 1)
     zero = tf.equal(x, like(0, x))
-    odd = tf.logical_not(_is_finite(x))
+    odd = tf.logical_not(_wide.is_finite(x))
     ordinary = where(tf.logical_not(tf.logical_or(zero, odd)), x, 1)
     others = _product_of_others(s, ordinary)
 
@@ -141,16 +141,13 @@ def _prod(s: Slices, g: tf.Tensor) -> tf.Tensor:
     other_zero = s.reduce(_ops.SUM, zeros, mask=None) - zeros
     count = count_others(zero)
     factor = where(count > 0.5, where(count < 1.5, other_zero), 1)
-    others = tf.where(count > 0.5, where(_is_finite(others), others) * factor, others)
+    others = tf.where(
+        count > 0.5, where(_wide.is_finite(others), others) * factor, others
+    )
 
     odds = tf.stop_gradient(where(odd, x, 1))
     other_odds = s.reduce(_ops.PROD, odds, mask=None) * tf.sign(odds)
     return tf.math.conj(others * where(count_others(odd) > 0.5, other_odds, 1)) * g
-
-
-def _is_finite(x: tf.Tensor) -> tf.Tensor:
-    real, imag = tf.math.real(x), tf.math.imag(x)
-    return tf.logical_and(tf.math.is_finite(real), tf.math.is_finite(imag))
 
 
 def _product_of_others(s: Slices, x: tf.Tensor) -> tf.Tensor:

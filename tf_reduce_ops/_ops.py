@@ -15,6 +15,10 @@ from tf_reduce_ops._native import loader
 _WRAPPERS, LIBRARY_PATH = loader.load()
 ALL: list[Op] = []
 
+first_occurrence = _WRAPPERS.tro_first_occurrence
+"""For each row of an int64 matrix, the position of the first equal row."""
+tf.no_gradient("TroFirstOccurrence")
+
 
 @functools.lru_cache(maxsize=256)
 def _constant(value: tuple[int, ...] | float, dtype: str) -> tf.Tensor:

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tf_reduce_ops import _arguments, _ops
 from tf_reduce_ops._arguments import AxisLike, DTypeLike, TensorLike
-from tf_reduce_ops._driver import run
+from tf_reduce_ops._driver import operand, run
 
 
 def reduce_euclidean_norm(
@@ -24,7 +24,8 @@ def reduce_euclidean_norm(
     it is complex with a zero imaginary part, as TensorFlow's is.
 
     Args:
-      input_tensor: A float, complex or integer tensor.
+      input_tensor: A float, complex or integer tensor. A `tf.SparseTensor` counts as
+        the dense tensor that it means, and the result is dense.
       axis: The axes to reduce, negative ones counting from the end. None means all.
       keepdims: Whether reduced axes stay, with size 1.
       name: A name for the op.
@@ -237,8 +238,9 @@ def moments(
     [ 2. 10.] [1. 0.]
     """
     with tf.name_scope(name or "moments"):
-        x = _arguments.inexact_tensor(x, "x")
-        axes = _arguments.axes(axes, x, "axes")
+        x = operand(x, "x")
+        _arguments.check_inexact(x.dtype, "x")
+        axes = _arguments.known_axes(axes, x.shape.rank, "axes")
         return (
             reduce_mean(x, axes, keepdims, "mean", where=where),
             reduce_variance(x, axes, keepdims, "variance", where=where, ddof=ddof),

@@ -8,7 +8,8 @@ import tensorflow as tf
 
 from tf_reduce_ops import _arguments, _ops, _wide
 from tf_reduce_ops._arguments import AxisLike, DTypeLike, TensorLike
-from tf_reduce_ops._driver import run
+from tf_reduce_ops._driver import operand, run
+from tf_reduce_ops._sparse.entries import Entries
 
 _OP_OF_ORDER = {
     0: _ops.COUNT_NONZERO,
@@ -44,7 +45,7 @@ def vector_norm(
     euclidean = isinstance(ord, str) and ord == "euclidean"
     order = 2.0 if euclidean else _arguments.real_number(ord, "ord")
     op = _OP_OF_ORDER.get(order, _ops.P_NORM)
-    x = _arguments.tensor(x, "x")
+    x = operand(x, "x")
     result = _arguments.result_dtype(_ops.EUCLIDEAN_NORM, x.dtype, dtype, real=True)
     if not result.is_integer or op.integer_results:
         return run(op, x, axis, keepdims, name, where, result, parameter=order)
@@ -55,7 +56,9 @@ def vector_norm(
     with tf.name_scope(name or "vector_norm"):
         # A root that should be a whole number may come out an ulp or two below it.
         rounded = reduce(op, x, tf.float64)
-        norm = _floor(rounded * (1 + 2.0**-49) if op is _ops.P_NORM else rounded)
+        norm = _wide.floor_to_uint64(
+            rounded * (1 + 2.0**-49) if op is _ops.P_NORM else rounded
+        )
         exact_op = {1: _ops.SUM, math.inf: _ops.MAX, -math.inf: _ops.MIN}.get(order)
         if exact_op is not None:
             exact = reduce(exact_op, _magnitudes(x), tf.uint64)
@@ -65,13 +68,10 @@ def vector_norm(
         return tf.cast(tf.minimum(norm, _wide.like(result.max, norm)), result)
 
 
-def _magnitudes(x: tf.Tensor) -> tf.Tensor:
+def _magnitudes(x: tf.Tensor | Entries) -> tf.Tensor | Entries:
+    if isinstance(x, Entries):
+        return x.map(_magnitudes)
     if x.dtype.is_unsigned:
         return tf.cast(x, tf.uint64)
     # The most negative number is its own absolute value, which is right as uint64.
     return tf.bitcast(tf.abs(tf.cast(x, tf.int64)), tf.uint64)
-
-
-def _floor(x: tf.Tensor) -> tf.Tensor:
-    fits = x < 2.0**64
-    return _wide.where(fits, tf.cast(_wide.where(fits, x), tf.uint64), 2**64 - 1)

@@ -87,6 +87,17 @@ def magnitude(x: tf.Tensor) -> tf.Tensor:
     return tf.abs(widen(x))
 
 
+def floor_to_uint64(x: tf.Tensor) -> tf.Tensor:
+    """Of float64 that is not negative. It saturates."""
+    fits = x < 2.0**64
+    return where(fits, tf.cast(where(fits, x), tf.uint64), 2**64 - 1)
+
+
+def is_finite(x: tf.Tensor) -> tf.Tensor:
+    real, imag = tf.math.real(x), tf.math.imag(x)
+    return tf.logical_and(tf.math.is_finite(real), tf.math.is_finite(imag))
+
+
 def range_scale(norm: tf.Tensor) -> tf.Tensor:
     """A power of two that brings float64 values of this norm well into range."""
     norm = tf.stop_gradient(norm)

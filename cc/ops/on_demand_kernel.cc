@@ -4,6 +4,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "cc/ops/first_occurrence.h"
 #include "cc/ops/signature.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/mutex.h"
@@ -56,12 +57,16 @@ tf::OpKernel* MakeOnDemandKernel(tf::OpKernelConstruction* ctx) {
 }  // namespace
 
 void RegisterOnDemandKernels(const char* device) {
+  const auto add = [](tf::KernelDefBuilder& definition) {
+    tf::kernel_factory::OpKernelRegistrar(
+        definition.Build(), "tro::OnDemandKernel", MakeOnDemandKernel);
+  };
+  add(tf::KernelDefBuilder(kFirstOccurrenceOp).Device(device));
   for (const OpInfo& op : kOps) {
     tf::KernelDefBuilder definition(op.name);
     definition.Device(device).HostMemory("axes");
     if (op.parameter != nullptr) definition.HostMemory(op.parameter);
-    tf::kernel_factory::OpKernelRegistrar(
-        definition.Build(), "tro::OnDemandKernel", MakeOnDemandKernel);
+    add(definition);
   }
 }
 

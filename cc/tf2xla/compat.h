@@ -21,7 +21,7 @@ namespace xla::ffi {
 const XLA_FFI_Api* GetXlaFfiApi();  // Exported, but not always declared.
 }
 #else
-#include "xla/service/custom_call_status.h"
+#include "xla/service/custom_call_status_internal.h"
 #include "xla/service/custom_call_target_registry.h"
 #endif
 

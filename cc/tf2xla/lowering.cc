@@ -7,6 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
+#include "tensorflow/compiler/tf2xla/xla_compiler.h"
+#include "tensorflow/compiler/tf2xla/xla_op_registry.h"
 
 namespace tro {
 namespace {
@@ -112,18 +114,30 @@ bool IsPlainSum(const Spec& spec) {
 
 }  // namespace
 
+bool IsForCpu(tensorflow::XlaOpKernelContext* ctx) {
+  return ctx->compiler()->options().device_type.type_string() ==
+         tensorflow::DEVICE_CPU_XLA_JIT;
+}
+
+absl::StatusOr<LoweringSetting> ReadLoweringSetting() {
+  const char* text = std::getenv("TF_REDUCE_OPS_LOWERING");
+  const std::string setting = text == nullptr ? "" : text;
+  if (setting.empty() || setting == "auto") return LoweringSetting::kAuto;
+  if (setting == "portable") return LoweringSetting::kPortable;
+  if (setting == "call") return LoweringSetting::kCall;
+  return absl::InvalidArgumentError(
+      absl::StrCat("TF_REDUCE_OPS_LOWERING is '", setting,
+                   "'; it must be auto, portable or call"));
+}
+
 absl::StatusOr<std::vector<Source>> ChooseLowering(const Spec& spec,
                                                    XlaOp input, bool can_call) {
-  const char* setting = std::getenv("TF_REDUCE_OPS_LOWERING");
-  const std::string choice = setting && *setting ? setting : "auto";
-  if (choice != "auto" && choice != "portable" && choice != "call") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("TF_REDUCE_OPS_LOWERING is '", choice,
-                     "'; it must be auto, portable or call"));
-  }
+  const auto setting = ReadLoweringSetting();
+  if (!setting.ok()) return setting.status();
   const std::vector<Source> portable;
   const int64_t elements = Elements(DimsOf(input));
-  if (!can_call || choice == "portable" || elements == 0) return portable;
+  if (!can_call || *setting == LoweringSetting::kPortable || elements == 0)
+    return portable;
 
   xla::XlaBuilder* builder = input.builder();
   const Instruction& producer = *Friend::GetInstruction(input);
@@ -132,7 +146,7 @@ absl::StatusOr<std::vector<Source>> ChooseLowering(const Spec& spec,
     sources = {FindSource(builder, &OperandOf(builder, producer, 0)),
                FindSource(builder, &OperandOf(builder, producer, 1))};
   }
-  if (choice == "call") return sources;
+  if (*setting == LoweringSetting::kCall) return sources;
 
   // A shape may depend on the result, and XLA cannot evaluate a call to get it.
   if (elements <= kShapeElements &&

@@ -9,8 +9,15 @@
 #include "absl/status/statusor.h"
 #include "cc/cpu/api.h"
 #include "cc/tf2xla/hlo_math.h"
+#include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
 
 namespace tro {
+
+bool IsForCpu(tensorflow::XlaOpKernelContext* ctx);
+
+// TF_REDUCE_OPS_LOWERING, which overrides the choice wherever there is one.
+enum class LoweringSetting { kAuto, kPortable, kCall };
+absl::StatusOr<LoweringSetting> ReadLoweringSetting();
 
 // An array that the call reads in place of the reduction's input.
 struct Source {
@@ -20,8 +27,7 @@ struct Source {
 };
 
 // Returns the call's input, and its subtrahend if it has one; or nothing, for
-// the portable lowering. TF_REDUCE_OPS_LOWERING=portable or call overrides the
-// choice, wherever `can_call` leaves one.
+// the portable lowering.
 absl::StatusOr<std::vector<Source>> ChooseLowering(const Spec& spec,
                                                    XlaOp input, bool can_call);
 

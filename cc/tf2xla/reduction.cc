@@ -7,6 +7,21 @@
 namespace tro {
 namespace {
 
+State ReduceOnce(const State& elements, const State& identity,
+                 const xla::XlaComputation& computation,
+                 const std::vector<int64_t>& axes) {
+  const XlaOp result =
+      xla::Reduce(elements[0].builder(), elements, identity, computation, axes);
+  if (elements.size() == 1) return {result};
+  State fields;
+  for (size_t i = 0; i < elements.size(); ++i) {
+    fields.push_back(xla::GetTupleElement(result, i));
+  }
+  return fields;
+}
+
+}  // namespace
+
 xla::XlaComputation BuildComputation(xla::XlaBuilder* parent,
                                      const State& identity,
                                      const Reducer& reducer) {
@@ -25,21 +40,6 @@ xla::XlaComputation BuildComputation(xla::XlaBuilder* parent,
   if (merged.size() > 1) xla::Tuple(builder.get(), merged);
   return builder->BuildAndNoteError();
 }
-
-State ReduceOnce(const State& elements, const State& identity,
-                 const xla::XlaComputation& computation,
-                 const std::vector<int64_t>& axes) {
-  const XlaOp result =
-      xla::Reduce(elements[0].builder(), elements, identity, computation, axes);
-  if (elements.size() == 1) return {result};
-  State fields;
-  for (size_t i = 0; i < elements.size(); ++i) {
-    fields.push_back(xla::GetTupleElement(result, i));
-  }
-  return fields;
-}
-
-}  // namespace
 
 State Reduction::Reduce(State state, const State& identity,
                         const Reducer& reducer, int64_t block) const {

@@ -16,6 +16,11 @@ namespace tro {
 using State = std::vector<XlaOp>;
 using Reducer = std::function<State(const State&, const State&)>;
 
+// The reducer as an XLA computation, on scalars of the types of `identity`.
+xla::XlaComputation BuildComputation(xla::XlaBuilder* parent,
+                                     const State& identity,
+                                     const Reducer& reducer);
+
 class Reduction {
  public:
   // `dims` are static. `mask` has them too, or is not valid.

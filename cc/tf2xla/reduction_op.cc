@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cc/tf2xla/custom_call.h"
+#include "cc/tf2xla/kernel_call.h"
 #include "cc/tf2xla/lowering.h"
-#include "tensorflow/compiler/tf2xla/xla_compiler.h"
-#include "tensorflow/compiler/tf2xla/xla_op_registry.h"
 #include "xla/shape_util.h"
 
 namespace tro {
@@ -24,14 +22,6 @@ std::vector<int64_t> KnownDims(const xla::Shape& shape) {
     if (shape.is_dynamic_dimension(a)) dims[a] = -1;
   }
   return dims;
-}
-
-// The array at its bounds, with arbitrary values in the padding.
-XlaOp AtBounds(XlaOp x, const xla::Shape& shape) {
-  for (size_t a = 0; a < shape.dimensions().size(); ++a) {
-    if (shape.is_dynamic_dimension(a)) x = xla::RemoveDynamicDimension(x, a);
-  }
-  return x;
 }
 
 XlaOp BroadcastMask(XlaOp mask, const std::vector<int64_t>& dims) {
@@ -118,8 +108,7 @@ void XlaReductionOp::Compile(tf::XlaOpKernelContext* ctx) {
   }
 
   const XlaOp input = ctx->Input(0);
-  const bool on_cpu = ctx->compiler()->options().device_type.type_string() ==
-                      tf::DEVICE_CPU_XLA_JIT;
+  const bool on_cpu = IsForCpu(ctx);
   const auto sources = ChooseLowering(spec, input, on_cpu && !dynamic);
   OP_REQUIRES_OK(ctx, sources.status());
   const xla::PrimitiveType type = ctx->output_xla_type(0);

@@ -5,11 +5,13 @@
 #include <vector>
 
 #include "cc/ops/cpu_kernel.h"
+#include "cc/ops/first_occurrence.h"
 #include "cc/ops/on_demand_kernel.h"
-#include "cc/tf2xla/custom_call.h"
 #include "cc/tf2xla/integer_reductions.h"
+#include "cc/tf2xla/kernel_call.h"
 #include "cc/tf2xla/product.h"
 #include "cc/tf2xla/reductions.h"
+#include "cc/tf2xla/sparse_ops.h"
 #include "tensorflow/compiler/jit/mark_for_compilation_pass.h"
 #include "tensorflow/compiler/tf2xla/xla_op_registry.h"
 #include "tensorflow/core/framework/kernel_def_builder.h"
@@ -77,7 +79,7 @@ void RegisterXlaKernel(const char* op,
   // fails on an allowlisted op that is not here.
   if (!Contains(tf::XlaOpRegistry::GetAllRegisteredOps(), op)) {
     auto registration = tf::XlaOpRegistrationBuilder::Name(op);
-    registration.TypeConstraint("T", types);
+    if (!types.empty()) registration.TypeConstraint("T", types);
     for (const char* name : constants) {
       registration.CompileTimeConstantInput(name);
     }
@@ -85,13 +87,24 @@ void RegisterXlaKernel(const char* op,
   }
   // These take effect at any time, and outrank a stock kernel.
   for (const char* device : {tf::DEVICE_CPU_XLA_JIT, tf::DEVICE_GPU_XLA_JIT}) {
-    tf::kernel_factory::OpKernelRegistrar(tf::KernelDefBuilder(op)
-                                              .Device(device)
-                                              .TypeConstraint("T", types)
-                                              .Priority(1)
-                                              .Build(),
-                                          "tro::XlaReductionOp", factory);
+    tf::KernelDefBuilder definition(op);
+    definition.Device(device).Priority(1);
+    if (!types.empty()) definition.TypeConstraint("T", types);
+    tf::kernel_factory::OpKernelRegistrar(definition.Build(), "tro::XlaKernel",
+                                          factory);
   }
+}
+
+void RegisterSparseKernels() {
+  RegisterXlaKernel(kFirstOccurrenceOp, {}, {}, Make<FirstOccurrenceOp>);
+  const std::vector<const char*> constants = {"input_shape", "reduction_axes"};
+  RegisterXlaKernel("SparseReduceSum", constants, kDataTypes,
+                    Make<SparseReduceOp>);
+  std::vector<tf::DataType> real;
+  for (const tf::DataType type : kDataTypes) {
+    if (!tf::DataTypeIsComplex(type)) real.push_back(type);
+  }
+  RegisterXlaKernel("SparseReduceMax", constants, real, Make<SparseReduceOp>);
 }
 
 void Allowlist(const char* op) {
@@ -107,12 +120,14 @@ const char* Initialize(const CpuApi* api, bool cpu_as_gpu) {
     return "the op library and the Python extension are of different releases";
   }
   ConnectCpuKernels(api);
-  if (!RegisterCustomCall()) return "XLA refused the custom call's target";
+  if (!RegisterKernelCall() || !RegisterFirstOccurrenceCall())
+    return "XLA refused a custom call's target";
   RegisterOnDemandKernels(tf::DEVICE_GPU);
   if (cpu_as_gpu) {
     RegisterOnDemandKernels(tf::DEVICE_CPU);
   } else {
     RegisterCpuKernels();
+    RegisterFirstOccurrenceCpuKernel();
   }
   for (const OpInfo& op : kOps) {
     std::vector<const char*> constants = {"axes"};
@@ -123,6 +138,7 @@ const char* Initialize(const CpuApi* api, bool cpu_as_gpu) {
   RegisterXlaKernel(kStockEuclideanNorm.name, {"reduction_indices"}, kDataTypes,
                     FactoryOf(Kind::kEuclideanNorm));
   Allowlist(kStockEuclideanNorm.name);
+  RegisterSparseKernels();
   return nullptr;
 }
 

@@ -1,13 +1,13 @@
-#include "cc/tf2xla/custom_call.h"
+#include "cc/tf2xla/kernel_call.h"
 
 #include <cstring>
 
 #include "cc/ops/cpu_kernel.h"
 #include "cc/ops/signature.h"
+#include "cc/tf2xla/custom_call.h"
 #include "tensorflow/core/framework/device.h"
 #include "tensorflow/core/framework/device_factory.h"
 #include "tensorflow/core/public/session_options.h"
-#include "xla/shape_util.h"
 
 namespace tro {
 namespace {
@@ -15,28 +15,11 @@ namespace {
 constexpr char kTarget[] = "tro_reduce";
 
 // The call's first operand is a constant: this, then `rank` Axis structs.
-// Unlike attributes, that works the same with every version's calling
-// convention.
 struct Descriptor {
   Spec spec;
   int64_t rank;
   int64_t position[kOperandCount];  // Among the call's operands; 0 if absent.
 };
-
-absl::Status Execute(const void* const* operands, void* output,
-                     const Executor& executor) {
-  const auto* descriptor = static_cast<const Descriptor*>(operands[0]);
-  Problem problem{descriptor->spec,
-                  reinterpret_cast<const Axis*>(descriptor + 1),
-                  descriptor->rank,
-                  {},
-                  output};
-  for (int i = 0; i < kOperandCount; ++i) {
-    const int64_t position = descriptor->position[i];
-    if (position != 0) problem.operands[i] = operands[position];
-  }
-  return RunCpuKernel(problem, executor);
-}
 
 // All CPU devices share the process's intra-op threads, so any will do.
 Executor IntraOpThreads() {
@@ -47,36 +30,19 @@ Executor IntraOpThreads() {
   return device == nullptr ? Executor{} : ExecutorOf(*device);
 }
 
-#if TRO_HAS_FFI
-namespace ffi = xla::ffi;
-constexpr auto kApiVersion = xla::CustomCallApiVersion::API_VERSION_TYPED_FFI;
-
-ffi::Error Handle(ffi::RemainingArgs arguments,
-                  ffi::Result<ffi::AnyBuffer> output) {
-  const void* operands[1 + kOperandCount];
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    operands[i] = arguments.get<ffi::AnyBuffer>(i)->untyped_data();
+absl::Status Execute(const void* const* operands, void* output) {
+  const auto* descriptor = static_cast<const Descriptor*>(operands[0]);
+  Problem problem{descriptor->spec,
+                  reinterpret_cast<const Axis*>(descriptor + 1),
+                  descriptor->rank,
+                  {},
+                  output};
+  for (int i = 0; i < kOperandCount; ++i) {
+    const int64_t position = descriptor->position[i];
+    if (position != 0) problem.operands[i] = operands[position];
   }
-  const absl::Status status =
-      Execute(operands, output->untyped_data(), IntraOpThreads());
-  if (status.ok()) return ffi::Error::Success();
-  return {ffi::ErrorCode::kResourceExhausted, std::string(status.message())};
+  return RunCpuKernel(problem, IntraOpThreads());
 }
-
-XLA_FFI_DEFINE_HANDLER(kHandler, Handle,
-                       ffi::Ffi::Bind().RemainingArgs().Ret<ffi::AnyBuffer>());
-#else
-constexpr auto kApiVersion =
-    xla::CustomCallApiVersion::API_VERSION_STATUS_RETURNING_UNIFIED;
-
-void Handle(void* output, const void** operands, const char*, size_t,
-            XlaCustomCallStatus* failure) {
-  const absl::Status status = Execute(operands, output, IntraOpThreads());
-  if (status.ok()) return;
-  XlaCustomCallStatusSetFailure(failure, status.message().data(),
-                                status.message().size());
-}
-#endif
 
 XlaOp DescriptorConstant(xla::XlaBuilder* builder, const Descriptor& descriptor,
                          const std::vector<Axis>& axes) {
@@ -131,17 +97,9 @@ XlaOp CallCpuKernel(Spec spec, XlaOp input, const std::vector<Source>& sources,
   }
   operands[0] = DescriptorConstant(builder, descriptor, axes);
 
-  const auto row_major = xla::ShapeUtil::MakeShapeWithDescendingLayout;
-  std::vector<xla::Shape> shapes;
-  for (const XlaOp& operand : operands) {
-    shapes.push_back(row_major(TypeOf(operand), DimsOf(operand)));
-  }
-  const XlaOp call = xla::CustomCallWithLayout(
-      builder, kTarget, operands,
-      row_major(wide ? xla::F64 : result, ResultDims(dims, reduced, false)),
-      shapes, /*opaque=*/"", /*has_side_effect=*/false,
-      /*output_operand_aliasing=*/{}, /*literal=*/nullptr,
-      xla::CustomCallSchedule::SCHEDULE_NONE, kApiVersion);
+  const XlaOp call =
+      BuildCustomCall(kTarget, operands, wide ? xla::F64 : result,
+                      ResultDims(dims, reduced, false));
   if (!builder->first_error().ok()) return call;
   // A handle cannot be made into an XlaOp, so the call was built on stand-ins
   // of the sources' shapes.
@@ -152,15 +110,9 @@ XlaOp CallCpuKernel(Spec spec, XlaOp input, const std::vector<Source>& sources,
   return Convert(call, result);
 }
 
-bool RegisterCustomCall() {
-#if TRO_HAS_FFI
-  return ffi::Ffi::RegisterStaticHandler(ffi::GetXlaFfiApi(), kTarget, "Host",
-                                         kHandler) == nullptr;
-#else
-  xla::CustomCallTargetRegistry::Global()->Register(
-      kTarget, reinterpret_cast<void*>(Handle), "Host");
-  return true;
-#endif
+bool RegisterKernelCall() {
+  static_assert(1 + kOperandCount <= kMaxCallOperands);
+  return RegisterCustomCall<Execute>(kTarget);
 }
 
 }  // namespace tro

@@ -1,0 +1,34 @@
+// XLA kernels for sparse tensors. Indices are run-time inputs to all of them.
+
+#ifndef TRO_CC_TF2XLA_SPARSE_OPS_H_
+#define TRO_CC_TF2XLA_SPARSE_OPS_H_
+
+#include "cc/ops/signature.h"
+#include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
+
+namespace tro {
+
+class FirstOccurrenceOp : public tf::XlaOpKernel {
+ public:
+  using XlaOpKernel::XlaOpKernel;
+  void Compile(tf::XlaOpKernelContext* ctx) override;
+};
+
+// Returns whether XLA accepted the call's target.
+bool RegisterFirstOccurrenceCall();
+
+// TensorFlow's SparseReduceSum and SparseReduceMax, with their meaning: only
+// stored entries count, and a slice that has none gives 0. An entry whose index
+// is out of range is ignored, since compiled code cannot report it.
+class SparseReduceOp : public tf::XlaOpKernel {
+ public:
+  explicit SparseReduceOp(tf::OpKernelConstruction* ctx);
+  void Compile(tf::XlaOpKernelContext* ctx) override;
+
+ private:
+  bool keep_dims_;
+};
+
+}  // namespace tro
+
+#endif  // TRO_CC_TF2XLA_SPARSE_OPS_H_

@@ -1,0 +1,1 @@
+"""`tro.reduce`: a reduction whose reducer the user writes."""

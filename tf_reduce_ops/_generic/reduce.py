@@ -1,0 +1,140 @@
+"""The public function, and the layout that the orders share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_reduce_ops import _arguments, _ops, _shapes
+from tf_reduce_ops._arguments import Axes, AxisLike
+from tf_reduce_ops._generic import any_order, checks, orders
+from tf_reduce_ops._generic.orders import Tensors
+from tf_reduce_ops._generic.program import Program
+
+_ORDERS = {
+    "tree": orders.tree,
+    "sequential": orders.sequential,
+    "any": any_order.any_order,
+}
+
+
+def reduce(
+    operands: Any,
+    init_values: Any,
+    reducer: Callable[[Any, Any], Any],
+    axis: AxisLike = None,
+    keepdims: bool = False,
+    name: str | None = None,
+    *,
+    order: str = "tree",
+) -> Any:
+    """Reduces one or more tensors together, with a function that you write.
+
+    Args:
+      operands: A tensor, or a `tf.nest` structure of tensors of one shape.
+      init_values: The same structure, of scalars with the operands' dtypes.
+      reducer: Takes two such structures of scalars and returns one. It may use outer
+        tensors and variables, which get gradients. It is traced once, and cannot
+        branch on values: use `tf.where`.
+      axis: The axes to reduce. None means all. Elements come in row-major order.
+      keepdims: Whether reduced axes stay, with size 1.
+      name: A name for the ops.
+      order: "tree" joins neighbours level by level and applies the init value last,
+        on the left, so the reducer must be associative. "sequential" is the left
+        fold. "any" is the fastest, for a reducer that is also commutative and an init
+        value that is its identity.
+
+    Returns:
+      The structure of `operands`.
+
+    >>> x = tf.constant([[1, 2], [4, 8]])
+    >>> print(tro.reduce(x, 0, tf.bitwise.bitwise_or, axis=1).numpy())
+    [ 3 12]
+    """
+    if not isinstance(order, str) or order not in _ORDERS:
+        raise ValueError(f"`order` is {order!r}; it must be one of {list(_ORDERS)}")
+    with tf.name_scope(name or "reduce"):
+        given = checks.Operands(operands, init_values)
+        inits = given.scalars(init_values, "init_values")
+        axes = _arguments.known_axes(axis, given.shape.rank)
+        keepdims = _arguments.flag(keepdims, "keepdims")
+        program, invariants = checks.trace(reducer, given)
+        xs = _same_shape(given.tensors, given.shape)
+        run = (
+            _traced(program, order)
+            if tf.executing_eagerly()
+            else functools.partial(_run, program, order)
+        )
+        return given.pack(run(xs, inits, invariants, axes, keepdims))
+
+
+def _same_shape(xs: Tensors, shape: tf.TensorShape) -> Tensors:
+    """Checks at run time what could not be checked while tracing."""
+    if len(xs) == 1 or all(x.shape.is_fully_defined() for x in xs):
+        return xs
+    xs = [tf.ensure_shape(x, shape) for x in xs]
+    # Unlike an assertion, which XLA would drop, this fails in every mode. Its arrays
+    # are empty, and concatenation demands that their other sizes agree.
+    probes = [tf.zeros(tf.concat([[0], tf.shape(x)], 0)) for x in xs]
+    agreed = tf.shape(tf.concat(probes, 0, name="operands_must_have_the_same_shape"))[
+        1:
+    ]
+    return [tf.ensure_shape(tf.reshape(x, agreed), shape) for x in xs]
+
+
+@functools.lru_cache(maxsize=64)
+def _traced(program: Program, order: str) -> Callable[..., Tensors]:
+    """For eager calls, which then trace again only for a new reducer or shape."""
+    return tf.function(lambda *args: _run(program, order, *args), autograph=False)
+
+
+def _run(
+    program: Program,
+    order: str,
+    xs: Tensors,
+    inits: Tensors,
+    invariants: Tensors,
+    axes: Axes | None,
+    keepdims: bool,
+) -> Tensors:
+    permutation, matrix, result = _layout(xs[0], axes, keepdims)
+    xs = [tf.reshape(tf.transpose(x, permutation), matrix) for x in xs]
+    return [
+        tf.reshape(y, result) for y in _ORDERS[order](program, xs, inits, invariants)
+    ]
+
+
+def _layout(x: tf.Tensor, axes: Axes | None, keepdims: bool) -> tuple[Any, Any, Any]:
+    """The permutation and the shape that make [count, outputs]; the result's shape."""
+    if isinstance(axes, tuple) and x.shape.rank is not None:
+        dims = _shapes.sizes(x)
+        kept = [a for a in range(len(dims)) if a not in axes]
+        matrix = [_shapes.product(dims[a] for a in group) for group in (axes, kept)]
+        permutation = tf.constant([*sorted(axes), *kept], tf.int32)
+        return (
+            permutation,
+            matrix,
+            _shapes.result_sizes(dims, axes, keepdims) or tf.zeros([0], tf.int32),
+        )
+
+    shape, every = tf.shape(x), tf.range(tf.rank(x))
+    if axes is None:
+        return every, [tf.size(x), 1], tf.ones_like(shape) if keepdims else shape[:0]
+    # Reducing an empty array checks the axes, and leaves size 1 on each of them.
+    probe = _ops.SUM(tf.zeros(tf.zeros_like(shape)), axes, True)
+    flags = tf.shape(probe)
+    count = tf.reduce_sum(flags)
+    position = tf.where(
+        flags > 0, tf.cumsum(flags) - 1, count + tf.cumsum(1 - flags) - 1
+    )
+    permutation = tf.math.invert_permutation(position)
+    ordered = tf.gather(shape, permutation)
+    matrix = [tf.reduce_prod(ordered[:count]), tf.reduce_prod(ordered[count:])]
+    return (
+        permutation,
+        matrix,
+        tf.where(flags > 0, 1, shape) if keepdims else ordered[count:],
+    )

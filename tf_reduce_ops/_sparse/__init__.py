@@ -1,0 +1,1 @@
+"""Sparse tensors: their reductions, and `tro.sparsify`."""

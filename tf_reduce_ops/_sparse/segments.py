@@ -1,0 +1,94 @@
+"""The stored entries of a sparse tensor, grouped by the result that they go to."""
+
+from __future__ import annotations
+
+import functools
+
+import tensorflow as tf
+
+from tf_reduce_ops import _shapes, _wide
+from tf_reduce_ops._sparse import entries
+from tf_reduce_ops._sparse.entries import Entries
+from tf_reduce_ops._wide import like, where
+
+
+class Segments:
+    """`values` has an element for each entry, and results one for each segment.
+
+    Once repeats are merged, only the first entry at an index belongs to a segment.
+    """
+
+    def __init__(
+        self, x: Entries, axes: tuple[int, ...], merge: bool, precise: bool
+    ) -> None:
+        self.x = x
+        self.axes = axes
+        self.precise = precise
+        sizes = x.sizes()
+        kept = [a for a in range(x.ndim) if a not in axes]
+        self.size = tf.convert_to_tensor(
+            _shapes.product(sizes[a] for a in kept), tf.int64
+        )
+        self.ids = x.flat_positions(kept)
+        self.values = x.values
+        if merge:
+            first = entries.first_occurrences(x.indices)
+            self.values = entries.add_at(x.values, first)
+            self.ids = where(tf.equal(first, tf.range(tf.size(first))), self.ids, -1)
+        self.live = self.ids >= 0
+        factors = [
+            tf.cast(tf.convert_to_tensor(sizes[a], tf.int64), tf.float64) for a in axes
+        ]
+        self.length = functools.reduce(tf.multiply, factors, tf.ones([], tf.float64))
+        """The elements in a segment, stored or not. It may exceed 2^64."""
+
+    def wide_values(self) -> tf.Tensor:
+        return where(self.live, _wide.widen(self.values))
+
+    def count(self, flags: tf.Tensor) -> tf.Tensor:
+        return tf.cast(
+            entries.add_at(tf.cast(flags, tf.int32), self.ids, self.size), tf.float64
+        )
+
+    @functools.cached_property
+    def unstored(self) -> tf.Tensor:
+        """How many of each segment's elements are zeros that are not stored."""
+        return self.length - self.count(self.live)
+
+    def spread(self, results: tf.Tensor) -> tf.Tensor:
+        """For each entry, its segment's result; or zero."""
+        padded = tf.concat([tf.zeros([1], results.dtype), results], 0)
+        return tf.gather(padded, self.ids + 1)
+
+    def sum(self, values: tf.Tensor) -> tf.Tensor:
+        if not self.precise or values.dtype.is_integer:
+            return entries.add_at(values, self.ids, self.size)
+        return _wide.map_parts(self._precise_sum, values)
+
+    def _precise_sum(self, x: tf.Tensor) -> tf.Tensor:
+        # A segment sum adds in series. Rounded to 21 bits below its largest, a
+        # segment's values add exactly, and what they leave is too small to drift.
+        fixed = tf.stop_gradient(where(tf.math.is_finite(x), x))
+        peak = tf.math.unsorted_segment_max(tf.abs(fixed), self.ids, self.size)
+        peak = tf.maximum(self.spread(peak), like(2.0**-1000, x))
+        exponent = tf.bitwise.bitwise_and(
+            tf.bitcast(peak, tf.int64), like(0x7FF << 52, self.ids)
+        )
+        unit = tf.bitcast(exponent - like(21 << 52, exponent), tf.float64)
+        steps = tf.cast(tf.cast(fixed / unit, tf.int32), tf.float64)
+        high = tf.stop_gradient(steps * unit)
+        high_sum, low_sum = (
+            entries.add_at(y, self.ids, self.size) for y in (high, x - high)
+        )
+        return high_sum + low_sum
+
+    def extreme(self, values: tf.Tensor, largest: bool) -> tf.Tensor:
+        """Of float64 values and the unstored zeros, with no gradient. NaN wins."""
+        x = tf.stop_gradient(values if largest else -values)
+        nan = tf.math.is_nan(x)
+        best = tf.math.unsorted_segment_max(where(~nan, x), self.ids, self.size)
+        # Outside XLA that starts from the lowest finite number.
+        best = where(self.count(x > like(-float("inf"), x)) > 0, best, -float("inf"))
+        best = tf.where(self.unstored > 0, tf.maximum(best, like(0, best)), best)
+        best = where(tf.equal(self.count(nan), 0), best, float("nan"))
+        return best if largest else like(0, best) - best
