@@ -26,7 +26,7 @@ $(TOOLS)/.ready: requirements-tools.txt
 	$(PIP) install -q -r requirements-tools.txt
 	touch $@
 
-UV := UV_NATIVE_TLS=1 $(TOOLS)/bin/uv
+UV := UV_SYSTEM_CERTS=1 $(TOOLS)/bin/uv
 $(VENVS)/tf-%/.ready: requirements-dev.txt | $(TOOLS)/.ready
 	$(UV) venv -q --allow-existing -p $(TOOLS)/bin/python $(@D)
 	$(UV) pip install --compile-bytecode -p $(@D) 'tensorflow==$*.*' -r requirements-dev.txt

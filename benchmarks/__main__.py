@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import contenders, models, reductions, report
+from benchmarks import contenders, generic, models, reductions, report, sparse
 from benchmarks.measure import measure
 from tf_reduce_ops import _cpu
 
-SUITES = [reductions, models]
+SUITES = [reductions, models, generic, sparse]
 
 
 def main() -> None:
@@ -26,6 +26,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.megabytes < 4:
         parser.error("--megabytes must be at least 4")
+    if args.chart and not contenders.optional("matplotlib"):
+        parser.error("--chart needs matplotlib")
     cases = [
         case
         for case in itertools.chain(*(suite.cases(args.megabytes) for suite in SUITES))

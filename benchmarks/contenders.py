@@ -34,23 +34,15 @@ def optional(module: str) -> Any:
     return loaded
 
 
-def data(shape: Sequence[int], dtype: str = "float32", seed: int = 0) -> Array:
-    """Normal values around 1/4. A long block repeats, which is quicker to make."""
-    block = np.random.default_rng(seed).standard_normal((2, 1_000_003)) + 0.25
-    values = block[0] + 1j * block[1] if dtype.startswith("complex") else block[0]
-    kind = ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype
-    return np.resize(values.astype(kind), shape)
-
-
-def long(x: Array) -> Array:
-    if x.dtype.itemsize == 2:
-        x = x.astype(np.float32)
-    return x.astype(np.clongdouble if x.dtype.kind == "c" else np.longdouble)
-
-
 def jit(fn: Fn, *args: Any) -> Call:
     compiled = tf.function(lambda *xs: fn(*xs), jit_compile=True, autograph=False)
     return functools.partial(compiled, *args)
+
+
+def jax_jit(fn: Fn, arrays: Sequence[Array]) -> Call:
+    jax = optional("jax")
+    compiled, on_device = jax.jit(fn), [jax.numpy.asarray(x) for x in arrays]
+    return lambda: jax.block_until_ready(compiled(*on_device))
 
 
 def floor(tensors: Sequence[tf.Tensor], output_bytes: int = 0) -> Call:
@@ -70,9 +62,7 @@ def peers(arrays: Sequence[Array], numpy: Fn, torch_fn: Fn | None) -> dict[str, 
     """`numpy(xp, *arrays)` serves for JAX too. `torch_fn` gets the module likewise."""
     calls: dict[str, Call] = {}
     if jax := optional("jax"):
-        compiled = jax.jit(functools.partial(numpy, jax.numpy))
-        on_device = [jax.numpy.asarray(x) for x in arrays]
-        calls["jax"] = lambda: jax.block_until_ready(compiled(*on_device))
+        calls["jax"] = jax_jit(functools.partial(numpy, jax.numpy), arrays)
     if torch_fn and (torch := optional("torch")):
         tensors = [
             torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)

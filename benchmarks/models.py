@@ -11,7 +11,8 @@ import tensorflow as tf
 
 import tf_reduce_ops as tro
 from benchmarks import contenders
-from benchmarks.contenders import Fn, data, jit, long
+from benchmarks.contenders import Fn, jit
+from benchmarks.inputs import data, long
 from benchmarks.measure import Array, Call, Case
 
 Built = tuple[dict[str, Call], "Array | None"]

@@ -14,6 +14,7 @@ import tensorflow as tf
 import tf_reduce_ops as tro
 from benchmarks import contenders
 from benchmarks.contenders import Fn, jit
+from benchmarks.inputs import data, long
 from benchmarks.measure import Array, Call, Case
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
@@ -92,14 +93,14 @@ FUNCTIONS = {
 }
 
 
-def _reference(function: Function, x: Array, axis: tuple[int, ...]) -> Array:
+def reference(function: Function, x: Array, axis: tuple[int, ...]) -> Array:
     """In long double, for the first outputs: about four million elements' worth."""
     kept = [a for a in range(x.ndim) if a not in axis]
     x = x.transpose([*kept, *axis])
     if kept:
         x = x[: max(1, 2**22 // x[0].size)]
     rows = np.ascontiguousarray(x).reshape(len(x) if kept else 1, -1)
-    return function.numpy(np, contenders.long(rows), (1,))
+    return function.numpy(np, long(rows), (1,))
 
 
 def _build(
@@ -110,7 +111,7 @@ def _build(
     with_peers: bool,
 ) -> tuple[dict[str, Call], Array]:
     function = FUNCTIONS[name]
-    x = contenders.data(shape, dtype)
+    x = data(shape, dtype)
     if name == "prod":
         x = np.exp((x - 0.25) / 64)
     t = tf.constant(x)
@@ -131,7 +132,7 @@ def _build(
             lambda xp, x: function.numpy(xp, x, axis),
             lambda m, x: torch_fn(m, x, axis),
         )
-    return calls, _reference(function, x, axis)
+    return calls, reference(function, x, axis)
 
 
 def _case(

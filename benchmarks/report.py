@@ -5,7 +5,6 @@ from __future__ import annotations
 import statistics
 from pathlib import Path
 
-from benchmarks.contenders import optional
 from benchmarks.measure import Result
 
 Table = dict[str, dict[str, Result]]
@@ -13,15 +12,15 @@ Table = dict[str, dict[str, Result]]
 OURS = "ours jit"
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:.3g}" if value < 1000 or value > 1e5 else f"{value:.0f}"
 
 
 def _cell(result: Result | None) -> str:
     if result is None:
         return ""
-    time = _number(result.seconds * 1e3)
-    return time if result.ulp is None else f"{time} ({_number(round(result.ulp, 1))})"
+    time = number(result.seconds * 1e3)
+    return time if result.ulp is None else f"{time} ({number(round(result.ulp, 1))})"
 
 
 def details(case: str, results: dict[str, Result]) -> str:
@@ -36,6 +35,14 @@ def details(case: str, results: dict[str, Result]) -> str:
             + ("" if r.ulp is None else f"{r.ulp:10.3g} ulp")
         )
     return "\n".join(lines)
+
+
+def bandwidth(case: str, results: dict[str, Result], input_bytes: int) -> str:
+    cells = [
+        f"{name} {input_bytes / r.seconds / 1e9:7.1f} GB/s {r.ulp:8.3g} ulp"
+        for name, r in results.items()
+    ]
+    return f"{case:34}" + "    ".join(cells)
 
 
 def speed_ups(table: Table) -> dict[str, float]:
@@ -69,9 +76,8 @@ def markdown(group: str, table: Table) -> str:
 
 def chart(table: Table, title: str, path: Path) -> None:
     """Each contender's time as a multiple of the floor."""
-    pyplot = optional("matplotlib.pyplot")
-    if pyplot is None:
-        raise SystemExit("--chart needs matplotlib")
+    from matplotlib import pyplot
+
     figure, axes = pyplot.subplots(figsize=(8, 1.2 + 0.27 * len(table)), layout="tight")
     names = [OURS, "stock jit", "stock eager", "jax", "torch", "numpy"]
     for name, marker in zip(names, "osD^vx", strict=True):

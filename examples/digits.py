@@ -52,9 +52,7 @@ def main() -> None:
     )
     tf.random.set_seed(0)
     rng = np.random.default_rng(0)
-    print(
-        f"TensorFlow {tf.__version__}: {len(train_y)} images to train on, {len(test_y)} to test"
-    )
+    print(f"TensorFlow {tf.__version__}, {len(train_y)} + {len(test_y)} images")
     with tf.device("/CPU:0"):
         model = Embedding()
         for step in range(STEPS + 1):

@@ -5,7 +5,7 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from support import modes
 
 settings.register_profile(
@@ -14,6 +14,7 @@ settings.register_profile(
     database=None,
     deadline=None,
     max_examples=25,
+    phases=[Phase.generate],  # Shrinking would compile hundreds of programs.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

@@ -99,7 +99,8 @@ STEP = """
         def step():
             context = tf.distribute.get_replica_context()
             gradient = local(1 + tf.cast(context.replica_id_in_sync_group, tf.float32))
-            (clipped,), norm = tro.clip_by_global_norm([context.all_reduce("sum", gradient)], 1)
+            total = context.all_reduce("sum", gradient)
+            (clipped,), norm = tro.clip_by_global_norm([total], 1)
             return tf.concat([clipped, [norm, tro.reduce_max(weights)]], 0)
 
         results = tf.function(lambda: strategy.run(step))()

@@ -87,8 +87,8 @@ def test_the_kernel_that_a_gpu_has_outside_jit():
             for axis, want in [(0, [5, 12]), (1, [12, 5])]:
                 assert list(tro.reduce_euclidean_norm([[0, 12], [5, 0]], axis)) == want
             for ddof, want in [(0, 1), (1, 2)]:
-                fn = tf.function(lambda x, w: tro.reduce_variance(x, where=w, ddof=ddof))
-                assert fn(tf.constant([1., 9, 3]), tf.constant([True, False, True])) == want
+                fn = tf.function(lambda x: tro.reduce_variance(x, where=x<9, ddof=ddof))
+                assert fn(tf.constant([1., 9, 3])) == want
             with tf.GradientTape() as tape:
                 tape.watch(x)
                 norm = tro.reduce_euclidean_norm(x)

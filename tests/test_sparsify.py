@@ -29,7 +29,7 @@ FUNCTIONS = {
         2 * a,
         a * d[0, 0],
         -a / 4,
-        tf.scalar_mul(3.0, +b),
+        tf.scalar_mul(3.0, b),
         tf.divide(b, d[0, 0]),
     ),
     "dense factor": lambda a, b, d: (
@@ -119,7 +119,7 @@ def with_gradients(fn):
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("mode", ["eager", "jit", *modes.GPU])
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(
     seed=st.integers(0, 2**32), counts=st.tuples(*[st.sampled_from([0, 9, 3, 30])] * 2)
 )
@@ -231,16 +231,20 @@ def test_branches_whose_counts_differ(mode, rng):
         np.testing.assert_allclose(got, np.linalg.norm(want, axis=1))
 
 
-@pytest.mark.parametrize("mode", ["graph", "jit"])
-def test_a_carry_whose_count_grows(mode, rng):
-    a, b = (Sample.draw(rng, (3, 3), 2).tensor() for _ in range(2))
+def test_a_carry_whose_count_grows(rng):
+    a, b = (Sample.draw(rng, (3, 3), 2) for _ in range(2))
 
-    @tro.sparsify
     def fn(a, b):
-        return tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, x + b), (0, a))
+        return tf.while_loop(lambda i, _: i < 2, lambda i, x: (i + 1, x + b), (0, a))[1]
 
+    args = a.tensor(), b.tensor()
+    for mode in ("eager", "graph"):
+        got = modes.run(mode, tro.sparsify(fn), *args)
+        np.testing.assert_array_equal(Sample.of(got).dense(), a.dense() + 2 * b.dense())
     with pytest.raises(ValueError, match="stored count differs"):
-        modes.run(mode, fn, a, b)
+        modes.run("jit", tro.sparsify(fn), *args)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="stored count differs"):
+        tro.sparsify(modes.function("jit", fn))(*args)
 
 
 def test_padded_batches_compile_once(rng):

@@ -152,7 +152,7 @@ def known_axes(axis: AxisLike, rank: int | None, argument: str = "axis") -> Axes
         values = tuple([a % rank for a in values])
     if len(set(values)) != len(values):
         raise ValueError(
-            f"`{argument}` is {axis}, where an axis is repeated; each may come only once"
+            f"`{argument}` is {axis}, where an axis is repeated; each may come once"
         )
     return values
 

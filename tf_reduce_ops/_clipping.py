@@ -28,7 +28,8 @@ def l2_normalize(
     Zero normalises to zero, with a zero gradient. With `epsilon`, the divisor is at
     least `sqrt(epsilon)`, as in `tf.math.l2_normalize`.
 
-    >>> print(tro.l2_normalize(tf.constant([[300, 400], [0, 0]], tf.float16), 1).numpy())
+    >>> x = tf.constant([[300, 400], [0, 0]], tf.float16)
+    >>> print(tro.l2_normalize(x, 1).numpy())
     [[0.6 0.8]
      [0.  0. ]]
     """

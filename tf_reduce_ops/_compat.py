@@ -21,6 +21,7 @@ stacked = _pfor.wrap
 create_op = _pfor._create_op
 """Adds an op to the graph being traced, and records it on the active tapes."""
 variadic_reduce = gen_xla_ops.xla_variadic_reduce_v2
+update_slice = gen_xla_ops.xla_dynamic_update_slice
 variable_accessed = resource_variable_ops.variable_accessed
 skip_autograph = _autograph.autograph_artifact
 """Marks a function for AutoGraph to call as it is, at no cost to eager calls."""
@@ -41,6 +42,10 @@ def register_gradient(op_type: str, rule: Callable[..., Any]) -> None:
 def called_graph(node: tf.Operation, attr: str) -> tf.Graph:
     """The body of the function that an attribute of a graph node names."""
     return control_flow_util_v2.get_func_graph(node, None, node.get_attr(attr).name)
+
+
+def set_int_attr(node: tf.Operation, name: str, value: int) -> None:
+    node._set_attr(name, tf.compat.v1.AttrValue(i=value))
 
 
 def follow_autograph(fn: Callable[..., Any]) -> Callable[..., Any]:

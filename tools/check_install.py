@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 UV = str(Path(sys.executable).with_name("uv"))
 VERSIONS = """
 from importlib.metadata import distributions
-print(sorted(f"{d.name} {d.version}" for d in distributions() if "tensorflow" in d.name))
+print(sorted((d.name, d.version) for d in distributions() if "tensorflow" in d.name))
 """
 
 
@@ -36,7 +36,7 @@ def run(*command: str | Path, cwd: Path, **env: str) -> str:
     return subprocess.run(
         command,
         cwd=cwd,
-        env={**inherited, "UV_NATIVE_TLS": "1", **env},
+        env={**inherited, "UV_SYSTEM_CERTS": "1", **env},
         stdout=subprocess.PIPE,
         text=True,
         check=True,

@@ -18,6 +18,8 @@ from tf_reduce_ops._generic.orders import Tensors
 from tf_reduce_ops._generic.program import Program, split
 
 _OP = "XlaVariadicReduceV2"
+_LEVELS = "_tro_levels"
+"""An attribute that bounds the depth of the gradient's tree, if sizes are unknown."""
 
 
 def _flagged(program: Program, n: int, *leaves: tf.Tensor) -> Tensors:
@@ -47,6 +49,7 @@ def _reduce_blocks(program: Program, xs: Tensors, invariants: Tensors) -> Tensor
             [len(shape) - 1],
             reducer,
         )
+        _compat.set_int_attr(results[0].op, _LEVELS, 8)
         return [tf.reshape(y, shape[:-1]) for y in results[: len(arrays)]]
 
     # XLA's CPU backend reduces in series, and 256 bfloat16 ones fill that type.
@@ -96,12 +99,16 @@ def _gradient(node: tf.Operation, *upstream: Any) -> list[Any]:
     _, program = split(_compat.called_graph(node, "reducer"), 2 * n)
     axes = list(node.get_attr("dimensions_to_reduce"))
 
+    levels = (
+        node.get_attr(_LEVELS) if _LEVELS in node.node_def.attr else orders.MAX_LEVELS
+    )
+
     def forward(*xs: tf.Tensor) -> Tensors:
         dims = _shapes.sizes(xs[0])
         kept = [a for a in range(len(dims)) if a not in axes]
         shape = [_shapes.product(dims[a] for a in group) for group in (axes, kept)]
         rows = [tf.reshape(tf.transpose(x, axes + kept), shape) for x in xs]
-        roots = orders.tree_root(orders.combiner(program, []), rows)
+        roots = orders.tree_root(orders.combiner(program, []), rows, levels)
         padded = [tf.concat([y, tf.zeros([1, shape[1]], y.dtype)], 0) for y in roots]
         return [tf.reshape(y[0], [dims[a] for a in kept]) for y in padded]
 

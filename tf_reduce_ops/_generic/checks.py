@@ -63,9 +63,7 @@ class Operands:
 
     def scalars(self, values: Any, what: str) -> list[tf.Tensor]:
         """Checks that `values` holds one scalar for each operand, of its dtype."""
-        try:
-            tf.nest.assert_same_structure(self.structure, values, check_types=False)
-        except (TypeError, ValueError):
+        if list(_paths(values)) != self.paths:
             got, want = (
                 tf.nest.map_structure(lambda _: "*", s)
                 for s in (values, self.structure)
@@ -73,7 +71,7 @@ class Operands:
             raise ValueError(
                 f"`{what}` has the structure {got} and `operands` has {want}; they must"
                 " be the same, with one scalar for each operand"
-            ) from None
+            )
         leaves = zip(tf.nest.flatten(values), self.tensors, self.paths, strict=True)
         return [_scalar(value, x.dtype, what, path) for value, x, path in leaves]
 

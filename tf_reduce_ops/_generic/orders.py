@@ -1,4 +1,4 @@
-"""The tree and the sequential order. Operands are [count, outputs] matrices."""
+"""The tree order, and what the others share with it. Operands are [count, outputs]."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _shapes
+from tf_reduce_ops import _compat, _shapes
 from tf_reduce_ops._generic.program import Program
 
 Tensors = list[tf.Tensor]
@@ -20,7 +20,7 @@ def combiner(program: Program, invariants: Tensors) -> Combine:
     return lambda a, b: program.map([*a, *b], invariants)
 
 
-def tree_root(combine: Combine, xs: Tensors) -> Tensors:
+def tree_root(combine: Combine, xs: Tensors, levels: int = MAX_LEVELS) -> Tensors:
     """Joins neighbours until one row is left, or none if there was none.
 
     An odd last row waits for the next level. The same ops serve every count, so an
@@ -28,7 +28,7 @@ def tree_root(combine: Combine, xs: Tensors) -> Tensors:
     """
     count, *rest = _shapes.sizes(xs[0])
     known = isinstance(count, int)
-    for _ in range(max(count - 1, 0).bit_length() if known else MAX_LEVELS):
+    for _ in range(max(count - 1, 0).bit_length() if known else levels):
         half = count // 2
         pairs = [tf.reshape(x[: 2 * half], [half, 2, *rest]) for x in xs]
         left, right = zip(*(tf.unstack(pair, 2, axis=1) for pair in pairs), strict=True)
@@ -56,54 +56,6 @@ def tree(program: Program, xs: Tensors, inits: Tensors, invariants: Tensors) -> 
     return apply_init(combine, inits, tree_root(combine, xs))
 
 
-def _fold(
-    program: Program, xs: Tensors, inits: Tensors, invariants: Tensors
-) -> Tensors:
-    count, outputs = _shapes.sizes(xs[0])
-    state = [tf.broadcast_to(init, [outputs]) for init in inits]
-    # One spare row, since XLA cannot compile a read from an empty list.
-    rows = [
-        tf.TensorArray(x.dtype, count + 1, element_shape=x.shape[1:]).unstack(
-            tf.concat([x, spare[None]], 0)
-        )
-        for x, spare in zip(xs, state, strict=True)
-    ]
-
-    def step(i: tf.Tensor, state: Tensors) -> tuple[tf.Tensor, Tensors]:
-        joined = combiner(program, invariants)(state, [row.read(i) for row in rows])
-        return i + 1, joined
-
-    return tf.while_loop(
-        lambda i, _: i < count,
-        step,
-        (tf.constant(0), state),
-        maximum_iterations=count + 1,
-        parallel_iterations=1,
-    )[1]
-
-
-def sequential(
-    program: Program, xs: Tensors, inits: Tensors, invariants: Tensors
-) -> Tensors:
-    """The left fold.
-
-    Its gradient runs the loop again. A loop's saved steps could not leave a compiled
-    function, so otherwise a tape outside one would fail.
-    """
-    n = len(xs)
-
-    def fold(*flat: tf.Tensor) -> Tensors:
-        return _fold(
-            program, list(flat[:n]), list(flat[n : 2 * n]), list(flat[2 * n :])
-        )
-
-    @tf.custom_gradient
-    def recomputed(*flat: tf.Tensor) -> tuple[Tensors, Any]:
-        return fold(*flat), lambda *upstream: backward(fold, list(flat), list(upstream))
-
-    return recomputed(*xs, *inits, *invariants)
-
-
 def is_differentiable(x: tf.Tensor) -> bool:
     return x.dtype.is_floating or x.dtype.is_complex
 
@@ -126,4 +78,17 @@ def backward(
         return [None] * len(inputs)
     targets, weights = map(list, zip(*pairs, strict=True))
     found = iter(tape.gradient(targets, sources, weights, unconnected_gradients="zero"))
-    return [next(found) if is_differentiable(x) else None for x in inputs]
+    return [
+        tf.convert_to_tensor(next(found)) if is_differentiable(x) else None
+        for x in inputs
+    ]
+
+
+def _update_slice_gradient(node: tf.Operation, upstream: tf.Tensor) -> list[Any]:
+    """Under XLA, the gradient of a concatenation's gradient needs this."""
+    _, update, start = node.inputs
+    rest = _compat.update_slice(upstream, tf.zeros_like(update), start)
+    return [rest, tf.slice(upstream, start, tf.shape(update, start.dtype)), None]
+
+
+_compat.register_gradient("XlaDynamicUpdateSlice", _update_slice_gradient)

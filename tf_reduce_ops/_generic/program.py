@@ -23,92 +23,16 @@ _CONTROL_FLOW = {
     "StatelessWhile",
 }
 # These give the same on arrays as on each of their elements, in XLA too.
-_ELEMENTWISE = frozenset(
-    [
-        "Abs",
-        "Acos",
-        "Acosh",
-        "Add",
-        "AddV2",
-        "Angle",
-        "Asin",
-        "Asinh",
-        "Atan",
-        "Atan2",
-        "Atanh",
-        "BitwiseAnd",
-        "BitwiseOr",
-        "BitwiseXor",
-        "Cast",
-        "Ceil",
-        "Complex",
-        "ComplexAbs",
-        "Conj",
-        "Cos",
-        "Cosh",
-        "Div",
-        "DivNoNan",
-        "Equal",
-        "Erf",
-        "Erfc",
-        "Exp",
-        "Expm1",
-        "Floor",
-        "FloorDiv",
-        "FloorMod",
-        "Greater",
-        "GreaterEqual",
-        "Identity",
-        "Imag",
-        "Invert",
-        "IsFinite",
-        "IsInf",
-        "IsNan",
-        "LeftShift",
-        "Less",
-        "LessEqual",
-        "Log",
-        "Log1p",
-        "LogicalAnd",
-        "LogicalNot",
-        "LogicalOr",
-        "Maximum",
-        "Minimum",
-        "Mod",
-        "Mul",
-        "MulNoNan",
-        "Neg",
-        "NotEqual",
-        "Pow",
-        "Real",
-        "RealDiv",
-        "Reciprocal",
-        "Relu",
-        "RightShift",
-        "Rint",
-        "Round",
-        "Rsqrt",
-        "SelectV2",
-        "Sigmoid",
-        "Sign",
-        "Sin",
-        "Sinh",
-        "Softplus",
-        "Sqrt",
-        "Square",
-        "SquaredDifference",
-        "StopGradient",
-        "Sub",
-        "Tan",
-        "Tanh",
-        "TruncateDiv",
-        "TruncateMod",
-        "Xdivy",
-        "Xlog1py",
-        "Xlogy",
-        "Bitcast",
-    ]
-)
+_ELEMENTWISE = """
+    Abs Acos Acosh Add AddV2 Angle Asin Asinh Atan Atan2 Atanh Bitcast BitwiseAnd
+    BitwiseOr BitwiseXor Cast Ceil Complex ComplexAbs Conj Cos Cosh Div DivNoNan
+    Equal Erf Erfc Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Identity
+    Imag Invert IsFinite IsInf IsNan LeftShift Less LessEqual Log Log1p LogicalAnd
+    LogicalNot LogicalOr Maximum Minimum Mod Mul MulNoNan Neg NotEqual Pow Real
+    RealDiv Reciprocal Relu RightShift Rint Round Rsqrt SelectV2 Sigmoid Sign Sin
+    Sinh Softplus Sqrt Square SquaredDifference StopGradient Sub Tan Tanh
+    TruncateDiv TruncateMod Xdivy Xlog1py Xlogy
+""".split()  # noqa: SIM905
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,15 +8,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _shapes
+from tf_reduce_ops import _arguments, _compat, _ops, _shapes
 from tf_reduce_ops._arguments import Axes, AxisLike
-from tf_reduce_ops._generic import any_order, checks, orders
+from tf_reduce_ops._generic import any_order, checks, orders, sequential
 from tf_reduce_ops._generic.orders import Tensors
 from tf_reduce_ops._generic.program import Program
 
 _ORDERS = {
     "tree": orders.tree,
-    "sequential": orders.sequential,
+    "sequential": sequential.sequential,
     "any": any_order.any_order,
 }
 
@@ -76,12 +76,15 @@ def _same_shape(xs: Tensors, shape: tf.TensorShape) -> Tensors:
     if len(xs) == 1 or all(x.shape.is_fully_defined() for x in xs):
         return xs
     xs = [tf.ensure_shape(x, shape) for x in xs]
-    # Unlike an assertion, which XLA would drop, this fails in every mode. Its arrays
-    # are empty, and concatenation demands that their other sizes agree.
+    message = "operands_must_have_the_same_shape"
+    if not _compat.tracing_for_xla():
+        first = tf.shape(xs[0])
+        tests = [tf.debugging.assert_equal(first, tf.shape(x), message) for x in xs[1:]]
+        with tf.control_dependencies(tests):
+            return [tf.identity(x) for x in xs]
+    # XLA drops assertions, but it does check that concatenated shapes agree.
     probes = [tf.zeros(tf.concat([[0], tf.shape(x)], 0)) for x in xs]
-    agreed = tf.shape(tf.concat(probes, 0, name="operands_must_have_the_same_shape"))[
-        1:
-    ]
+    agreed = tf.shape(tf.concat(probes, 0, name=message))[1:]
     return [tf.ensure_shape(tf.reshape(x, agreed), shape) for x in xs]
 
 
@@ -127,10 +130,12 @@ def _layout(x: tf.Tensor, axes: Axes | None, keepdims: bool) -> tuple[Any, Any, 
     probe = _ops.SUM(tf.zeros(tf.zeros_like(shape)), axes, True)
     flags = tf.shape(probe)
     count = tf.reduce_sum(flags)
-    position = tf.where(
-        flags > 0, tf.cumsum(flags) - 1, count + tf.cumsum(1 - flags) - 1
+    # A stable sort by flag, in ops that XLA can evaluate while it compiles.
+    key = (1 - flags) * tf.rank(x) + every
+    position = tf.reduce_sum(tf.cast(key < key[:, None], tf.int32), 1)
+    permutation = tf.reduce_sum(
+        every * tf.cast(tf.equal(position, every[:, None]), tf.int32), 1
     )
-    permutation = tf.math.invert_permutation(position)
     ordered = tf.gather(shape, permutation)
     matrix = [tf.reduce_prod(ordered[:count]), tf.reduce_prod(ordered[count:])]
     return (

@@ -10,14 +10,9 @@ from typing import Any
 import tensorflow as tf
 
 from tf_reduce_ops import _compat, _shapes
-from tf_reduce_ops._sparse import dispatch
+from tf_reduce_ops._sparse import dispatch, loops
 from tf_reduce_ops._sparse.entries import Entries, is_sparse
-
-_COUNTS = (
-    "If that is a sparse value, its stored count differs between iterations or"
-    " branches: adding operands that do not share their indices joins their entries."
-    " Keep the count fixed, by deriving both from one operand or with `tro.pad_sparse`."
-)
+from tf_reduce_ops._sparse.refusal import DensifyError
 
 
 def sparsify(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,16 +42,32 @@ def sparsify(fn: Callable[..., Any]) -> Callable[..., Any]:
         nested = any(isinstance(x, Entries) for x in tf.nest.flatten((args, kwargs)))
         args = tuple(_map_sparse(enter, arg) for arg in args)
         kwargs = {name: _map_sparse(enter, arg) for name, arg in kwargs.items()}
-        try:
-            result = _compat.follow_autograph(fn)(*args, **kwargs)
-        except ValueError as error:
-            if "after one iteration" not in str(error) or _COUNTS in str(error):
-                raise
-            raise ValueError(f"{error}\n{_COUNTS}") from error
+        result = _call(fn, args, kwargs)
         # Called from another sparsified function, it leaves sparse values as they are.
         return _map_sparse(enter if nested else leave, result)
 
     return _compat.skip_autograph(wrapper)
+
+
+def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls `fn`, and makes plain the errors that TensorFlow leaves obscure."""
+    graph = tf.compat.v1.get_default_graph() if _compat.tracing_for_xla() else None
+    earlier = len(graph.get_operations()) if graph else 0
+    try:
+        result = _compat.follow_autograph(fn)(*args, **kwargs)
+    except TypeError as error:
+        cause = error.__context__  # An op that takes a list hides the reason.
+        if isinstance(cause, DensifyError) and str(cause) not in str(error):
+            raise cause from None
+        raise
+    except tf.errors.InvalidArgumentError as error:
+        if "shapes of loop body do not match" in error.message:
+            message = f"{error.message}\nIf it is sparse: {loops.GROWING_CARRY}"
+            raise type(error)(error.node_def, error.op, message) from None
+        raise
+    if graph:
+        loops.check_carries(graph.get_operations()[earlier:])
+    return result
 
 
 def _map_sparse(fn: Callable[[Any], Any], structure: Any) -> Any:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
 from tf_reduce_ops import _arguments, _shapes, _wide
-from tf_reduce_ops._sparse import entries
+from tf_reduce_ops._sparse import entries, loops
 from tf_reduce_ops._sparse.entries import Entries, is_sparse
 from tf_reduce_ops._sparse.refusal import refuse
 
@@ -24,7 +24,8 @@ def _operand(value: Any, like: Entries, op: str) -> Any:
             raise ValueError(f"`{op}` needs to know the rank of its dense operand")
     if value.dtype != like.dtype:
         raise TypeError(
-            f"`{op}` got dtypes {like.dtype.name} and {value.dtype.name}; they must be equal"
+            f"`{op}` got dtypes {like.dtype.name} and {value.dtype.name};"
+            " they must be equal"
         )
     return value
 
@@ -69,10 +70,14 @@ def squeeze(x: Entries, axis: Any = None) -> Entries:
     return _rearranged(x, [a for a in range(x.ndim) if a not in axes])
 
 
-def _fits(y: Any, x: Entries) -> bool:
-    """Whether `y` broadcasts to the shape of `x` without enlarging it."""
-    pairs = zip(y.shape.as_list()[::-1], x.shape.as_list()[::-1], strict=False)
+def _fits(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
+    """Whether the last axes of `shape` broadcast to `target` without enlarging it."""
+    pairs = zip(shape.as_list()[::-1], target.as_list()[::-1], strict=False)
     return all(m in (1, n, None) or n is None for m, n in pairs)
+
+
+def _refuse_to_broadcast(op: str, x: Entries, y: Any) -> NoReturn:
+    refuse(f"`{op}` of a sparse {x.shape} by a {y.shape}, which does not fit in it,")
 
 
 def _lookup(y: Any, columns: Sequence[tf.Tensor], x: Entries) -> tf.Tensor:
@@ -98,17 +103,15 @@ def multiply(x: Any, y: Any) -> Entries:
     y = _operand(y, x, "multiply")
     if is_sparse(y) and y.indices is x.indices and x.shape == y.shape:
         return x.with_values(x.merged_values() * y.merged_values())
-    if is_sparse(y) and not (y.ndim <= x.ndim and _fits(y, x)):
+    if is_sparse(y) and not (y.ndim <= x.ndim and _fits(y.shape, x.shape)):
         x, y = y, x
     x = (
         _rearranged(x, [*[None] * (y.shape.rank - x.ndim), *range(x.ndim)])
         if y.shape.rank > x.ndim
         else x
     )
-    if not _fits(y, x):
-        refuse(
-            f"`multiply` of a sparse {x.shape} by a {y.shape}, which does not broadcast to it,"
-        )
+    if not _fits(y.shape, x.shape):
+        _refuse_to_broadcast("multiply", x, y)
     if not is_sparse(y) and y.shape.rank == 0:
         return x.with_values(x.values * y)
     x = _with_sizes_of(x, y, "multiply")
@@ -144,7 +147,7 @@ def add(
     x = _with_sizes_of(x, y, op, broadcast=False)
     if x.indices is y.indices:
         return x.with_values(x.values + sign(y.values))
-    indices = tf.concat([x.indices, y.indices], 0)
+    indices = tf.concat([x.indices, y.indices], 0, name=loops.JOIN)
     return Entries(
         indices, tf.concat([x.values, sign(y.values)], 0), x.dense_shape, x.shape
     )
@@ -158,10 +161,8 @@ def divide(x: Any, y: Any) -> Entries:
     if is_sparse(y):
         refuse("`divide` by a sparse operand")
     y = _operand(y, x, "divide")
-    if y.shape.rank > x.ndim or not _fits(y, x):
-        refuse(
-            f"`divide` of a sparse {x.shape} by a {y.shape}, which does not broadcast to it,"
-        )
+    if y.shape.rank > x.ndim or not _fits(y.shape, x.shape):
+        _refuse_to_broadcast("divide", x, y)
     x = _with_sizes_of(x, y, "divide")
     divisors = (
         _lookup(y, x.columns()[x.ndim - y.shape.rank :], x) if y.shape.rank else y
@@ -212,9 +213,7 @@ def matmul(a: Any, b: Any, **options: Any) -> tf.Tensor:
 
 def _sparse_times_dense(a: Entries, b: tf.Tensor) -> tf.Tensor:
     sizes, (*batch, inner, width) = a.sizes(), _shapes.sizes(b)
-    if (
-        a.ndim == 2 and batch
-    ):  # One matrix for the whole batch, which joins the columns.
+    if a.ndim == 2 and batch:  # The batch joins the columns.
         n = len(batch)
         flat = tf.transpose(b, [n, *range(n), n + 1])
         flat = tf.reshape(flat, [inner, _shapes.product(batch) * width])
@@ -222,17 +221,8 @@ def _sparse_times_dense(a: Entries, b: tf.Tensor) -> tf.Tensor:
             _sparse_times_dense(a, flat), [sizes[0], *batch, width]
         )
         return tf.transpose(result, [*range(1, n + 1), 0, n + 1])
-    if len(batch) > a.ndim - 2 or not b.shape[:-2].is_compatible_with(
-        [
-            1 if m == 1 else n
-            for m, n in zip(
-                b.shape[:-2], a.shape[a.ndim - 2 - len(batch) :], strict=False
-            )
-        ]
-    ):
-        refuse(
-            f"`matmul` of a sparse {a.shape} by a {b.shape}, whose batch does not broadcast to it,"
-        )
+    if len(batch) > a.ndim - 2 or not _fits(b.shape[:-2], a.shape[:-2]):
+        _refuse_to_broadcast("matmul", a, b)
     if a.shape[-1] is None or b.shape[-2] is None:
         same = tf.equal(a.dense_shape[-1], tf.cast(inner, tf.int64))
         with tf.control_dependencies(

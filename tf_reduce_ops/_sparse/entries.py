@@ -28,7 +28,11 @@ def add_at(values: tf.Tensor, ids: tf.Tensor, size: _shapes.Size = None) -> tf.T
     if dtype == tf.bool:
         return add_at(tf.cast(values, tf.int32), ids, size) > 0
     work = tf.cast(values, tf.int64) if dtype.is_integer else _wide.widen(values)
-    sums = _wide.map_parts(lambda x: tf.math.unsorted_segment_sum(x, ids, size), work)
+    known = tf.get_static_value(size)
+    spare = known is None or known == 0  # XLA cannot scatter into an empty array.
+    rows = size + 1 if spare else size
+    sums = _wide.map_parts(lambda x: tf.math.unsorted_segment_sum(x, ids, rows), work)
+    sums = sums[:size] if spare else sums
     return tf.cast(sums, dtype) if dtype.is_integer else _wide.cast(sums, dtype)
 
 
@@ -125,7 +129,7 @@ class Entries(tf.experimental.ExtensionType):
         return Entries(self.indices, values, self.dense_shape, self.shape)
 
     def merged_values(self) -> tf.Tensor:
-        """The values, with each index's total at its first entry and zero at the rest."""
+        """Each index's total at its first entry, and zero at its others."""
         return add_at(self.values, first_occurrences(self.indices))
 
     def map(self, fn: Callable[[tf.Tensor], tf.Tensor]) -> "Entries":

@@ -6,8 +6,12 @@ import inspect
 from typing import NoReturn
 
 
+class DensifyError(TypeError):
+    pass
+
+
 def refuse(what: str) -> NoReturn:
-    raise TypeError(
+    raise DensifyError(
         f"{what} would densify a sparse tensor, or has no sparse form. To work on the"
         " dense tensor, ask for it with `tro.to_dense(x)`."
     )

@@ -66,21 +66,20 @@ class Segments:
         return _wide.map_parts(self._precise_sum, values)
 
     def _precise_sum(self, x: tf.Tensor) -> tf.Tensor:
-        # A segment sum adds in series. Rounded to 21 bits below its largest, a
-        # segment's values add exactly, and what they leave is too small to drift.
-        fixed = tf.stop_gradient(where(tf.math.is_finite(x), x))
-        peak = tf.math.unsorted_segment_max(tf.abs(fixed), self.ids, self.size)
-        peak = tf.maximum(self.spread(peak), like(2.0**-1000, x))
-        exponent = tf.bitwise.bitwise_and(
-            tf.bitcast(peak, tf.int64), like(0x7FF << 52, self.ids)
-        )
-        unit = tf.bitcast(exponent - like(21 << 52, exponent), tf.float64)
-        steps = tf.cast(tf.cast(fixed / unit, tf.int32), tf.float64)
-        high = tf.stop_gradient(steps * unit)
-        high_sum, low_sum = (
-            entries.add_at(y, self.ids, self.size) for y in (high, x - high)
-        )
-        return high_sum + low_sum
+        # A segment sum adds in series. So each value is cut into pieces of 21 bits,
+        # counted down from its segment's largest value, and such pieces add exactly.
+        rest = tf.stop_gradient(where(self.live & tf.math.is_finite(x), x))
+        peak = tf.math.unsorted_segment_max(tf.abs(rest), self.ids, self.size)
+        peak = tf.maximum(self.spread(peak), like(2.0**-950, x))
+        exponent = tf.bitcast(peak, tf.int64) // like(1 << 52, self.ids)
+        sums = []
+        for bits in (21, 42, 63):
+            unit = tf.bitcast((exponent - bits) * like(1 << 52, self.ids), tf.float64)
+            piece = tf.cast(tf.cast(rest / unit, tf.int32), tf.float64)
+            piece = tf.stop_gradient(piece * unit)
+            sums.append(entries.add_at(piece, self.ids, self.size))
+            rest, x = rest - piece, x - piece
+        return entries.add_at(x, self.ids, self.size) + sums[2] + sums[1] + sums[0]
 
     def extreme(self, values: tf.Tensor, largest: bool) -> tf.Tensor:
         """Of float64 values and the unstored zeros, with no gradient. NaN wins."""
