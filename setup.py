@@ -29,7 +29,9 @@ class BuildKernels(build_ext):
     def build_extension(self, ext: Extension) -> None:
         if sys.platform != "linux":
             raise SystemExit("tf_reduce_ops needs Linux. Use a container or WSL.")
-        units = [(source, "", []) for source in ext.sources]
+        units: list[tuple[str, str, list[str]]] = [
+            (str(source), "", []) for source in ext.sources
+        ]
         units += [
             (FLAGS["SIMD_SOURCE"], name, flags)
             for name, flags in FLAGS["instruction_sets"]().items()
@@ -46,9 +48,9 @@ class BuildKernels(build_ext):
     def compile(self, source: str, variant: str, flags: list[str]) -> str:
         directory = os.path.join(self.build_temp, variant)
         (target,) = self.compiler.object_filenames([source], output_dir=directory)
-        inputs = [source, "tf_reduce_ops/_native/flags.py", *HEADERS]
+        inputs = [Path(source), Path("tf_reduce_ops/_native/flags.py"), *HEADERS]
         if not variant:
-            inputs = [path for path in inputs if "simd" not in Path(path).parts]
+            inputs = [path for path in inputs if "simd" not in path.parts]
         newest = max(map(os.path.getmtime, inputs))
         if (
             self.force

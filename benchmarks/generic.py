@@ -32,6 +32,7 @@ def _build(
     reducer: Fn, shape: tuple[int, ...], axis: int
 ) -> tuple[dict[str, Call], Array]:
     x = data(shape)
+    inits: tuple[Any, Any]
     if reducer is _pair_of_sums:
         arrays, inits = (x, data(shape, seed=1)), (np.float32(0), np.float32(0))
         want = x.sum(axis, np.longdouble)

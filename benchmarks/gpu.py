@@ -11,6 +11,7 @@ import functools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -31,7 +32,7 @@ _CASES = [
 ]
 
 
-def _programs(megabytes: float) -> Iterator[tuple[str, Array, Array, dict[str, Fn]]]:
+def _programs(megabytes: float) -> Iterator[tuple[str, Array, Array, dict[str, Any]]]:
     """Each case's name, input, true result and compiled functions."""
     jit = tf.function(jit_compile=True, autograph=False)
     for name, dtype, layout in _CASES:

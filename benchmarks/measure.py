@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -38,7 +39,7 @@ class Result:
     first_call_extra: float
     """Tracing and compiling."""
     peak_bytes: int
-    """Resident memory that one call adds, its output included."""
+    """Memory that one call adds, its output included."""
     ulp: float | None
 
 
@@ -54,13 +55,28 @@ def _seconds(call: Call, repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
+def _seconds_and_peak(call: Call) -> tuple[float, int]:
+    # TensorFlow's allocator may keep what it frees, which then stays resident.
+    tf = sys.modules.get("tensorflow")
+    if tf:
+        tf.config.experimental.reset_memory_stats("CPU:0")
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = _status_bytes("VmRSS")
+    seconds = _seconds(call)
+    peak = max(_status_bytes("VmHWM") - before, 0)
+    if tf:
+        pool = tf.config.experimental.get_memory_info("CPU:0")
+        peak = max(peak, pool["peak"] - pool["current"])
+    return seconds, peak
+
+
 def error_in_ulp(result: Any, want: Array) -> float:
     if isinstance(result, (tuple, list)):
         result = result[0]
     if str(getattr(result, "dtype", "")) == "torch.bfloat16":
         result = result.float().numpy().astype(ml_dtypes.bfloat16)
     got = np.asarray(result).reshape(-1)[: want.size].real
-    info = ml_dtypes.finfo(got.dtype)
+    info = ml_dtypes.finfo(got.dtype)  # type: ignore[no-untyped-call, unused-ignore]
     size = np.maximum(np.abs(want), float(info.smallest_normal))
     unit = np.ldexp(np.longdouble(1), np.frexp(size)[1] - 1 - info.nmant)
     errors = np.abs(got.astype(np.float64) - want) / unit
@@ -76,13 +92,11 @@ def measure(case: Case) -> dict[str, Result]:
         start = time.perf_counter()
         value = call()
         first = time.perf_counter() - start
-        checked = want is not None and name != "floor"
-        ulp = error_in_ulp(value, np.ravel(want)) if checked else None
+        ulp = None
+        if want is not None and name != "floor":
+            ulp = error_in_ulp(value, np.ravel(want))
         del value
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-        before = _status_bytes("VmRSS")
-        seconds = _seconds(call)
-        peak = _status_bytes("VmHWM") - before
+        seconds, peak = _seconds_and_peak(call)
         results[name] = Result(seconds, max(first - seconds, 0), peak, ulp)
 
     samples: dict[str, list[float]] = {name: [] for name in calls}

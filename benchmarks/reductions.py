@@ -116,7 +116,7 @@ def _build(
         x = np.exp((x - 0.25) / 64)
     t = tf.constant(x)
     outputs = math.prod(n for a, n in enumerate(shape) if a not in axis)
-    calls = {
+    calls: dict[str, Call] = {
         "floor": contenders.floor([t], outputs * x.itemsize),
         "ours jit": jit(lambda x: function.ours(x, axis), t),
         "ours eager": functools.partial(function.ours, t, axis),

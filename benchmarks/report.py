@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import statistics
 from pathlib import Path
 
@@ -76,8 +77,7 @@ def markdown(group: str, table: Table) -> str:
 
 def chart(table: Table, title: str, path: Path) -> None:
     """Each contender's time as a multiple of the floor."""
-    from matplotlib import pyplot
-
+    pyplot = importlib.import_module("matplotlib.pyplot")
     figure, axes = pyplot.subplots(figsize=(8, 1.2 + 0.27 * len(table)), layout="tight")
     names = [OURS, "stock jit", "stock eager", "jax", "torch", "numpy"]
     for name, marker in zip(names, "osD^vx", strict=True):

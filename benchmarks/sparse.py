@@ -31,7 +31,7 @@ def _build(norms: bool, count: int, shuffled: bool) -> tuple[dict[str, Call], Ar
             return tf.sqrt(tf.sparse.reduce_sum(x.with_values(x.values**2), 1))
         return tf.sparse.reduce_sum(x, 1)
 
-    calls = {
+    calls: dict[str, Call] = {
         "ours jit": jit(lambda x: ours(x, 1), x),
         "ours eager": functools.partial(ours, x, 1),
         "stock eager": stock,

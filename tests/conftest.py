@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -18,6 +19,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Tracing makes many objects, and each collection would walk all of TensorFlow's.
+    gc.freeze()
+    gc.set_threshold(50_000, 5, 5)
 
 
 @pytest.fixture

@@ -243,7 +243,7 @@ def test_a_carry_whose_count_grows(rng):
         np.testing.assert_array_equal(Sample.of(got).dense(), a.dense() + 2 * b.dense())
     with pytest.raises(ValueError, match="stored count differs"):
         modes.run("jit", tro.sparsify(fn), *args)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="stored count differs"):
+    with pytest.raises(ValueError, match="stored count differs"):
         tro.sparsify(modes.function("jit", fn))(*args)
 
 

@@ -25,7 +25,7 @@ class Slices:
         self.op = op
         self.x, axes, *rest = node.inputs
         self.axes = _arguments.axes(axes, self.x)
-        self.parameter = rest.pop(0) if op.has_parameter else None
+        self.parameter: Any = rest.pop(0) if op.has_parameter else None
         self.mask = rest[0] if rest else None
         self.keepdims = node.get_attr("keep_dims")
         self.output = node.outputs[0]

@@ -55,8 +55,8 @@ def reduce_sum(
 
     The arguments are those of `reduce_euclidean_norm`.
 
-    >>> print(tro.reduce_sum(tf.ones([20000, 2], tf.float16), axis=0).numpy())
-    [20000. 20000.]
+    >>> print(tro.reduce_sum(tf.ones([20000, 2], tf.float16), 0).numpy().tolist())
+    [20000.0, 20000.0]
     """
     return run(_ops.SUM, input_tensor, axis, keepdims, name, where, dtype)
 

@@ -18,6 +18,9 @@ from tf_reduce_ops._generic.orders import Tensors
 from tf_reduce_ops._generic.program import Program, split
 
 _OP = "XlaVariadicReduceV2"
+_BITS = 3
+_PARTS = 1 << _BITS
+"""Elements reduced at a time: few enough for XLA to unroll."""
 _LEVELS = "_tro_levels"
 """An attribute that bounds the depth of the gradient's tree, if sizes are unknown."""
 
@@ -34,50 +37,44 @@ def _flagged(program: Program, n: int, *leaves: tf.Tensor) -> Tensors:
 
 
 def _reduce_blocks(program: Program, xs: Tensors, invariants: Tensors) -> Tensors:
-    """Reduces the last axis of a matrix per operand, a block at a time."""
+    """Reduces a few elements at a time, since XLA's CPU backend goes in series."""
     scalars = [*invariants, tf.constant(True)]
     specs = [tf.TensorSpec([], x.dtype) for x in [*xs, *scalars]]
     reducer = tf.function(
         lambda *leaves: _flagged(program, len(xs), *leaves), autograph=False
     ).get_concrete_function(*specs, *specs)
 
-    def reduce_last(arrays: Tensors) -> Tensors:
+    def reduce_middle(arrays: Tensors) -> Tensors:
         shape = _shapes.sizes(arrays[0])
         results = _compat.variadic_reduce(
             [*arrays, *(tf.broadcast_to(x, shape) for x in scalars)],
             [tf.zeros([], spec.dtype) for spec in specs],
-            [len(shape) - 1],
+            [1],
             reducer,
         )
-        _compat.set_int_attr(results[0].op, _LEVELS, 8)
-        return [tf.reshape(y, shape[:-1]) for y in results[: len(arrays)]]
+        _compat.set_int_attr(results[0].op, _LEVELS, _BITS + 1)
+        return [tf.reshape(y, shape[::2]) for y in results[: len(arrays)]]
 
-    # XLA's CPU backend reduces in series, and 256 bfloat16 ones fill that type.
-    bits = 6 if any(x.dtype in (tf.float16, tf.bfloat16) for x in xs) else 8
-    block = 1 << bits
-    outputs, count = _shapes.sizes(xs[0])
-    for _ in range(orders.MAX_LEVELS // bits):
-        if isinstance(count, int) and count <= block:
+    def reduce_parts(arrays: Tensors) -> Tensors:
+        # Each result takes one element of each part, so neighbours share a vector.
+        outer, count, inner = _shapes.sizes(arrays[0])
+        part = count // _PARTS
+        parts = [tf.reshape(x, [outer, _PARTS, part * inner]) for x in arrays]
+        return [tf.reshape(y, [outer, part, inner]) for y in reduce_middle(parts)]
+
+    for _ in range(orders.MAX_LEVELS // _BITS):
+        count = _shapes.sizes(xs[0])[1]
+        if isinstance(count, int) and count <= 2 * _PARTS:
             break
-        blocks = _shapes.maximum(count - 1, 0) // block  # The last is never empty.
-        heads = [
-            tf.reshape(x[:, : blocks * block], [outputs, blocks, block]) for x in xs
-        ]
-        tails = reduce_last([x[:, blocks * block :] for x in xs])
-        xs = [
-            tf.concat([head, tail[:, None]], 1)
-            for head, tail in zip(reduce_last(heads), tails, strict=True)
-        ]
-        count = blocks + 1
-    return reduce_last(xs)
+        xs = orders.shrink(reduce_parts, xs, _PARTS)
+    return reduce_middle(xs)
 
 
 @functools.lru_cache(maxsize=64)
 def _compiled(program: Program) -> Any:
-    def run(xs: Tensors, invariants: Tensors) -> Tensors:
-        return _reduce_blocks(program, [tf.transpose(x) for x in xs], invariants)
-
-    return tf.function(run, jit_compile=True, autograph=False)
+    return tf.function(
+        lambda *args: _reduce_blocks(program, *args), jit_compile=True, autograph=False
+    )
 
 
 def any_order(
@@ -86,8 +83,9 @@ def any_order(
     dtypes = {x.dtype for x in [*xs, *invariants]}
     if not program.elementwise or not dtypes <= {*_arguments.NUMERIC, tf.bool}:
         return orders.tree(program, xs, inits, invariants)  # Which is an order too.
-    rows = _shapes.minimum(_shapes.sizes(xs[0])[0], 1)
-    roots = [y[None][:rows] for y in _compiled(program)(xs, invariants)]
+    count = _shapes.minimum(_shapes.sizes(xs[0])[1], 1)
+    roots = _compiled(program)(xs, invariants)
+    roots = [orders.split(tf.expand_dims(y, 1), count)[0] for y in roots]
     return orders.apply_init(orders.combiner(program, invariants), inits, roots)
 
 
@@ -105,12 +103,13 @@ def _gradient(node: tf.Operation, *upstream: Any) -> list[Any]:
 
     def forward(*xs: tf.Tensor) -> Tensors:
         dims = _shapes.sizes(xs[0])
-        kept = [a for a in range(len(dims)) if a not in axes]
-        shape = [_shapes.product(dims[a] for a in group) for group in (axes, kept)]
-        rows = [tf.reshape(tf.transpose(x, axes + kept), shape) for x in xs]
-        roots = orders.tree_root(orders.combiner(program, []), rows, levels)
-        padded = [tf.concat([y, tf.zeros([1, shape[1]], y.dtype)], 0) for y in roots]
-        return [tf.reshape(y[0], [dims[a] for a in kept]) for y in padded]
+        permutation, shape = orders.group_axes(dims, axes)
+        grouped = [tf.reshape(tf.transpose(x, permutation), shape) for x in xs]
+        roots = orders.tree_root(orders.combiner(program, []), grouped, levels)
+        result = _shapes.result_sizes(dims, tuple(axes), False)
+        return [
+            tf.reshape(tf.pad(y, [[0, 0], [0, 1], [0, 0]])[:, 0], result) for y in roots
+        ]
 
     return [
         *orders.backward(forward, list(node.inputs[:n]), list(upstream)),

@@ -1,8 +1,12 @@
-"""The tree order, and what the others share with it. Operands are [count, outputs]."""
+"""The tree order, and what the others share with it.
+
+Operands have the shape [outer, count, inner], and the middle axis is reduced. They are
+cut with `split`, whose gradient, unlike a slice's, XLA can compile inside `tf.cond`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -20,35 +24,59 @@ def combiner(program: Program, invariants: Tensors) -> Combine:
     return lambda a, b: program.map([*a, *b], invariants)
 
 
-def tree_root(combine: Combine, xs: Tensors, levels: int = MAX_LEVELS) -> Tensors:
-    """Joins neighbours until one row is left, or none if there was none.
+def group_axes(
+    dims: Sequence[_shapes.Size], axes: Sequence[int]
+) -> tuple[list[int], list[_shapes.Size]]:
+    """The permutation and the shape that make an operand. Adjacent axes stay put."""
+    kept = [a for a in range(len(dims)) if a not in axes]
+    first = min(axes, default=0)
+    groups = kept[:first], sorted(axes), kept[first:]
+    shape = [_shapes.product(dims[a] for a in group) for group in groups]
+    return [a for group in groups for a in group], shape
 
-    An odd last row waits for the next level. The same ops serve every count, so an
+
+def split(x: tf.Tensor, count: _shapes.Size) -> Tensors:
+    """The first `count` elements of each slice, and the rest."""
+    return tf.split(x, [count, _shapes.sizes(x)[1] - count], axis=1, num=2)
+
+
+def shrink(fn: Callable[[Tensors], Tensors], xs: Tensors, factor: int) -> Tensors:
+    """Applies `fn` to a multiple of `factor` elements, and keeps the last few."""
+    count = _shapes.sizes(xs[0])[1]
+    if isinstance(count, int) and count % factor == 0:
+        return fn(xs)
+    heads, tails = zip(*(split(x, count - count % factor) for x in xs), strict=True)
+    return [tf.concat(pair, 1) for pair in zip(fn(list(heads)), tails, strict=True)]
+
+
+def tree_root(combine: Combine, xs: Tensors, levels: int = MAX_LEVELS) -> Tensors:
+    """Joins neighbours until one element is left, or none if there was none.
+
+    An odd last element waits for the next level. The same ops serve every count, so an
     unknown one needs no loop, in which XLA would not let shapes change.
     """
-    count, *rest = _shapes.sizes(xs[0])
-    known = isinstance(count, int)
-    for _ in range(max(count - 1, 0).bit_length() if known else levels):
-        half = count // 2
-        pairs = [tf.reshape(x[: 2 * half], [half, 2, *rest]) for x in xs]
-        left, right = zip(*(tf.unstack(pair, 2, axis=1) for pair in pairs), strict=True)
-        joined = combine(list(left), list(right))
-        if not known or count % 2:
-            joined = [
-                tf.concat([y, x[2 * half :]], 0)
-                for x, y in zip(xs, joined, strict=True)
-            ]
-        xs, count = joined, count - half
+
+    def join(xs: Tensors) -> Tensors:
+        outer, count, inner = _shapes.sizes(xs[0])
+        shape = [outer, count // 2, 2, inner]
+        pairs = [tf.unstack(tf.reshape(x, shape), 2, axis=2) for x in xs]
+        return combine([pair[0] for pair in pairs], [pair[1] for pair in pairs])
+
+    count = _shapes.sizes(xs[0])[1]
+    for _ in range(
+        max(count - 1, 0).bit_length() if isinstance(count, int) else levels
+    ):
+        xs = shrink(join, xs, 2)
     return xs
 
 
 def apply_init(combine: Combine, inits: Tensors, roots: Tensors) -> Tensors:
-    """reducer(init, root); or init, if `roots` has no row."""
-    count, outputs = _shapes.sizes(roots[0])
-    count = _shapes.minimum(count, 1)
-    rows = [tf.broadcast_to(init, [1, outputs]) for init in inits]
-    joined = combine([row[:count] for row in rows], roots)
-    return [tf.concat(pair, 0)[0] for pair in zip(joined, rows, strict=True)]
+    """reducer(init, root); or init, if there is no root."""
+    outer, count, inner = _shapes.sizes(roots[0])
+    starts = [tf.broadcast_to(init, [outer, 1, inner]) for init in inits]
+    used, unused = zip(*(split(x, count) for x in starts), strict=True)
+    joined = combine(list(used), roots)
+    return [tf.concat(pair, 1) for pair in zip(joined, unused, strict=True)]
 
 
 def tree(program: Program, xs: Tensors, inits: Tensors, invariants: Tensors) -> Tensors:

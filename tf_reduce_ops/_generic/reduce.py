@@ -103,29 +103,24 @@ def _run(
     axes: Axes | None,
     keepdims: bool,
 ) -> Tensors:
-    permutation, matrix, result = _layout(xs[0], axes, keepdims)
-    xs = [tf.reshape(tf.transpose(x, permutation), matrix) for x in xs]
+    permutation, shape, result = _layout(xs[0], axes, keepdims)
+    xs = [tf.reshape(tf.transpose(x, permutation), shape) for x in xs]
     return [
         tf.reshape(y, result) for y in _ORDERS[order](program, xs, inits, invariants)
     ]
 
 
 def _layout(x: tf.Tensor, axes: Axes | None, keepdims: bool) -> tuple[Any, Any, Any]:
-    """The permutation and the shape that make [count, outputs]; the result's shape."""
+    """The permutation and shape that make [outer, count, inner]; the result's shape."""
     if isinstance(axes, tuple) and x.shape.rank is not None:
         dims = _shapes.sizes(x)
-        kept = [a for a in range(len(dims)) if a not in axes]
-        matrix = [_shapes.product(dims[a] for a in group) for group in (axes, kept)]
-        permutation = tf.constant([*sorted(axes), *kept], tf.int32)
-        return (
-            permutation,
-            matrix,
-            _shapes.result_sizes(dims, axes, keepdims) or tf.zeros([0], tf.int32),
-        )
+        permutation, shape = orders.group_axes(dims, axes)
+        result = _shapes.result_sizes(dims, axes, keepdims) or tf.zeros([0], tf.int32)
+        return tf.constant(permutation, tf.int32), shape, result
 
     shape, every = tf.shape(x), tf.range(tf.rank(x))
     if axes is None:
-        return every, [tf.size(x), 1], tf.ones_like(shape) if keepdims else shape[:0]
+        return every, [1, tf.size(x), 1], tf.ones_like(shape) if keepdims else shape[:0]
     # Reducing an empty array checks the axes, and leaves size 1 on each of them.
     probe = _ops.SUM(tf.zeros(tf.zeros_like(shape)), axes, True)
     flags = tf.shape(probe)
@@ -137,9 +132,9 @@ def _layout(x: tf.Tensor, axes: Axes | None, keepdims: bool) -> tuple[Any, Any, 
         every * tf.cast(tf.equal(position, every[:, None]), tf.int32), 1
     )
     ordered = tf.gather(shape, permutation)
-    matrix = [tf.reduce_prod(ordered[:count]), tf.reduce_prod(ordered[count:])]
+    grouped = [1, tf.reduce_prod(ordered[:count]), tf.reduce_prod(ordered[count:])]
     return (
         permutation,
-        matrix,
+        grouped,
         tf.where(flags > 0, 1, shape) if keepdims else ordered[count:],
     )

@@ -1,7 +1,8 @@
 """`order="sequential"`: the left fold, as a loop with a backward loop of its own.
 
 TensorFlow's gradient of a loop saves each step in lists. Those cannot leave a
-compiled function, which would rule out a tape outside one.
+compiled function, which would rule out a tape outside one, and XLA cannot compile
+them once they are batched.
 """
 
 from __future__ import annotations
@@ -29,7 +30,14 @@ def _repeat(
     )[1]
 
 
+def _write(rows: tf.Tensor, i: tf.Tensor, row: tf.Tensor) -> tf.Tensor:
+    """In place, as a loop runs it."""
+    return tf.tensor_scatter_nd_update(rows, tf.reshape(i, [1, 1]), row[None])
+
+
 class _Fold:
+    """`flat` holds `n` operands as [count, outputs], their inits, the invariants."""
+
     def __init__(self, program: Program, n: int, flat: Tensors) -> None:
         self.program = program
         self.n = n
@@ -53,23 +61,14 @@ class _Fold:
             self.count, lambda i, state: self.step(*self.inputs(i, state)), self.start
         )
 
-    def _rows(self, like: Tensors) -> list[tf.TensorArray]:
-        """Room for a row of each step, and for the spare one."""
-        return [
-            tf.TensorArray(x.dtype, self.count + 1, element_shape=x.shape).write(
-                self.count, x
-            )
-            for x in like
-        ]
-
     def backward(self, upstream: list[Any]) -> list[Any]:
         def record(i: tf.Tensor, carry: Any) -> Any:
             state, rows = carry
-            rows = [row.write(i, x) for row, x in zip(rows, state, strict=True)]
+            rows = [_write(row, i, x) for row, x in zip(rows, state, strict=True)]
             return self.step(*self.inputs(i, state)), rows
 
-        states = _repeat(self.count, record, (self.start, self._rows(self.start)))[1]
-        states = [rows.stack() for rows in states]
+        blanks = [tf.zeros_like(x) for x in self.xs]
+        states = _repeat(self.count, record, (self.start, blanks))[1]
         floats = [k for k, x in enumerate(self.start) if is_differentiable(x)]
         shared = [k for k, x in enumerate(self.invariants) if is_differentiable(x)]
 
@@ -85,7 +84,7 @@ class _Fold:
             return (
                 [tf.ensure_shape(d[k], self.start[k].shape) for k in floats],
                 [
-                    rows.write(i, d[self.n + k])
+                    _write(rows, i, d[self.n + k])
                     for rows, k in zip(d_rows, floats, strict=True)
                 ],
                 [
@@ -103,12 +102,12 @@ class _Fold:
                 z if upstream[k] is None else z + upstream[k]
                 for z, k in zip(zeros, floats, strict=True)
             ],
-            self._rows(zeros),
+            [blanks[k] for k in floats],
             [tf.zeros_like(self.invariants[k]) for k in shared],
         )
         d_state, d_rows, d_shared = _repeat(self.count, undo, carry)
         for k, state, rows in zip(floats, d_state, d_rows, strict=True):
-            result[k] = rows.stack()[: self.count]
+            result[k] = rows[: self.count]
             result[self.n + k] = tf.reduce_sum(state)
         for k, total in zip(shared, d_shared, strict=True):
             result[2 * self.n + k] = total
@@ -125,4 +124,6 @@ def sequential(
 
         return _Fold(program, len(xs), list(flat)).forward(), gradient
 
-    return fold(*xs, *inits, *invariants)
+    outer, count, inner = _shapes.sizes(xs[0])
+    rows = [tf.reshape(tf.transpose(x, [1, 0, 2]), [count, outer * inner]) for x in xs]
+    return fold(*rows, *inits, *invariants)

@@ -60,6 +60,12 @@ def _call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any])
         if isinstance(cause, DensifyError) and str(cause) not in str(error):
             raise cause from None
         raise
+    except ValueError as error:
+        if "enters the loop with shape" in str(error):
+            raise ValueError(
+                f"{error}\nIf it is sparse: {loops.GROWING_CARRY}"
+            ) from None
+        raise
     except tf.errors.InvalidArgumentError as error:
         if "shapes of loop body do not match" in error.message:
             message = f"{error.message}\nIf it is sparse: {loops.GROWING_CARRY}"

@@ -135,7 +135,7 @@ def add(
 ) -> Entries:
     if not (is_sparse(x) and is_sparse(y)):
         dense, sparse = (y, x) if is_sparse(x) else (x, y)
-        if not (isinstance(dense, numbers.Number) and dense == 0):  # As in `sum`.
+        if not (isinstance(dense, numbers.Number) and not dense):  # As in `sum`.
             refuse(f"`{op}` of a sparse and a dense operand")
         return sparse if sparse is x else sparse.with_values(sign(sparse.values))
     x = Entries.of(x, "x")
@@ -174,7 +174,7 @@ def divide(x: Any, y: Any) -> Entries:
 
 def power(x: Any, y: Any) -> Entries:
     exponent = None if is_sparse(y) else tf.get_static_value(y)
-    if exponent is None or not isinstance(exponent, numbers.Real) or not exponent > 0:
+    if not (isinstance(exponent, numbers.Real) and float(exponent) > 0):
         refuse("`pow`, unless the exponent is a positive constant scalar,")
     return x.map(lambda values: tf.pow(values, y))
 

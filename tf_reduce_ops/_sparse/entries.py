@@ -32,7 +32,7 @@ def add_at(values: tf.Tensor, ids: tf.Tensor, size: _shapes.Size = None) -> tf.T
     spare = known is None or known == 0  # XLA cannot scatter into an empty array.
     rows = size + 1 if spare else size
     sums = _wide.map_parts(lambda x: tf.math.unsorted_segment_sum(x, ids, rows), work)
-    sums = sums[:size] if spare else sums
+    sums = sums[:-1] if spare else sums
     return tf.cast(sums, dtype) if dtype.is_integer else _wide.cast(sums, dtype)
 
 
@@ -167,7 +167,7 @@ class Entries(tf.experimental.ExtensionType):
     __floordiv__ = __rfloordiv__ = _refused("//")
     __mod__ = __rmod__ = _refused("%")
     __getitem__ = _refused("indexing")
-    __hash__ = None
+    __hash__ = None  # type: ignore[assignment]
 
     def __pos__(self) -> "Entries":
         return self

@@ -5,6 +5,7 @@
 #ifndef TRO_CC_CPU_SIMD_MOMENTS_H_
 #define TRO_CC_CPU_SIMD_MOMENTS_H_
 
+#include "cc/cpu/simd/math.h"
 #include "cc/cpu/simd/policy.h"
 
 namespace tro::cpu::TRO_ISA {
@@ -72,6 +73,63 @@ struct QuickVariance : RealVariance<QuickVariance> {
     const Doubles mean = state.mean * (1.0 / count);
     state = {state.origin, mean, MulAdd(-mean, state.mean, state.squares),
              count};
+  }
+};
+
+// The same for float64, which has no bits to spare. Its sums are compensated,
+// and its origin moves to the mean each time that the count quadruples, so no
+// subtraction cancels more than two bits.
+struct RecenteredVariance : Policy<RecenteredVariance> {
+  static constexpr int kUnroll = 2;
+  struct State {
+    Moments sums;
+    Doubles mean_error;
+    Doubles squares_error;
+  };
+
+  TRO_INLINE State Start(Doubles x) const {
+    return State{{x, {}, {}, {}}, {}, {}};
+  }
+  template <int U>
+  TRO_INLINE void FoldEach(State (&states)[U], const Doubles (&x)[U]) const {
+    const Doubles count = states[0].sums.count;  // All have the same.
+    // 4, 16, 64 and so on have no fraction and an odd biased exponent.
+    const uint64_t bits = BitCast<UInts>(count)[0];
+    if (__builtin_expect(bits << 11 == uint64_t{1} << 63 && count[0] > 1, 0)) {
+      Unroll<U>([&](int u) TRO_LAMBDA { Recenter(states[u], count); });
+    }
+    Unroll<U>([&](int u) TRO_LAMBDA {
+      State& s = states[u];
+      const Doubles gap = x[u] - s.sums.origin;
+      CompensatedTotal<Doubles> gaps{s.sums.mean, s.mean_error};
+      CompensatedTotal<Doubles> squares{s.sums.squares, s.squares_error};
+      gaps.AddPositive(gap);  // At worst that is as if the gap were rounded.
+      squares.AddProduct(gap, gap);
+      s = {{s.sums.origin, gaps.sum, squares.sum, count + 1.0},
+           gaps.error,
+           squares.error};
+    });
+  }
+  TRO_INLINE void Seal(State& state, Doubles count) const {
+    const Doubles sum = state.sums.mean + state.mean_error;
+    const Doubles mean = sum * (1.0 / count);
+    const Doubles squares =
+        MulAdd(-mean, sum, state.sums.squares) + state.squares_error;
+    state = State{{state.sums.origin, mean, squares, count}, {}, {}};
+  }
+  TRO_INLINE void Recenter(State& state, Doubles count) const {
+    Seal(state, count);
+    const auto [old, mean, squares, _] = state.sums;
+    const Doubles origin = old + mean;
+    const Doubles rest = mean - (origin - old);
+    state.sums = {origin, rest * count, MulAdd(rest * count, rest, squares),
+                  count};
+  }
+  TRO_INLINE State Merge(const State& a, const State& b) const {
+    return State{MergeMoments(a.sums, b.sums), {}, {}};
+  }
+  TRO_INLINE Doubles Finish(const State& state, Doubles count) const {
+    return Spread(spec, state.sums.squares, count);
   }
 };
 

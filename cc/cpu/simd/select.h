@@ -43,7 +43,7 @@ class Selector {
         return Either<Extreme<Floats, false>, Extreme<Doubles, false>>();
       case Kind::kVariance:
       case Kind::kStd:
-        return Either<QuickVariance, Variance>();
+        return Either<QuickVariance, RecenteredVariance, Variance>();
       case Kind::kLogSumExp:
         return Either<QuickLogSumExp, LogSumExp>();
       case Kind::kAbsSum:
@@ -132,13 +132,13 @@ class Selector {
                    : MakeKernel<P, double>(form);
   }
 
-  template <typename Quick, typename Precise>
+  template <typename Quick, typename Precise, typename General = Precise>
   Kernel Either() const {
     if (IsNarrow()) return Narrow<Quick>();
     if (spec_.input == DType::kFloat64 && !masked_) {
       return MakeKernel<Precise, double, true>(Form::kNative);
     }
-    return Staged<Precise>(RealForm());
+    return Staged<General>(RealForm());
   }
 
   const Spec& spec_;
