@@ -27,9 +27,11 @@ $(TOOLS)/.ready: requirements-tools.txt
 	touch $@
 
 UV := UV_SYSTEM_CERTS=1 $(TOOLS)/bin/uv
+# The newest Keras cannot save models with the NumPy 1 that 2.16 and 2.17 need.
 $(VENVS)/tf-%/.ready: requirements-dev.txt | $(TOOLS)/.ready
 	$(UV) venv -q --allow-existing -p $(TOOLS)/bin/python $(@D)
-	$(UV) pip install --compile-bytecode -p $(@D) 'tensorflow==$*.*' -r requirements-dev.txt
+	$(UV) pip install --compile-bytecode -p $(@D) 'tensorflow==$*.*' -r requirements-dev.txt \
+		$(if $(filter 2.16 2.17,$*),'keras<3.10')
 	$(@D)/bin/python -c 'import site; print("$(CURDIR)", file=open(site.getsitepackages()[0] + "/checkout.pth", "w"))'
 	touch $@
 

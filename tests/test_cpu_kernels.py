@@ -47,6 +47,14 @@ def reduce(row, x, axes, **options):
     return _cpu.reduce(row.kind, x, axes, parameter=row.parameter, **options)
 
 
+def reduce_with_each_set(*args, **options):
+    results = {}
+    for name in _cpu.instruction_sets():  # It ends on the default.
+        _cpu.use_instruction_set(name)
+        results[name] = reduce(*args, **options)
+    return results
+
+
 def kernel_dtypes(row):
     own_integers = not row.name.startswith("norm_")  # Python composes the others.
     return [d for d in row.dtypes if own_integers or d not in oracle.INTEGERS]
@@ -70,7 +78,7 @@ def sample(row, rng, shape, dtype):
 
 
 @every_row
-def test_layouts_on_misaligned_padded_buffers(row, instruction_set, rng):
+def test_layouts_on_misaligned_padded_buffers(row, rng):
     for dtype in kernel_dtypes(row):
         layouts = (
             LAYOUTS[oracle.INTEGERS.index(dtype) :: 8]
@@ -79,14 +87,15 @@ def test_layouts_on_misaligned_padded_buffers(row, instruction_set, rng):
         )
         for i, (shape, axes) in enumerate(layouts):
             x = padded(sample(row, rng, shape, dtype), 1 + i % 15)
-            row.check(reduce(row, x, axes), x, axes)
+            row.check(reduce_with_each_set(row, x, axes), x, axes)
             if i % 3 == 0:
                 where = rng.random(shape) < 0.7
-                row.check(reduce(row, x, axes, where=where), x, axes, where=where)
+                got = reduce_with_each_set(row, x, axes, where=where)
+                row.check(got, x, axes, where=where)
 
 
 @every_row
-def test_bits_do_not_depend_on_threads_or_address(row, instruction_set, rng):
+def test_bits_do_not_depend_on_threads_or_address(row, rng):
     layouts = [
         ((600_011,), [0]),
         ((701, 523), [0]),
@@ -98,11 +107,26 @@ def test_bits_do_not_depend_on_threads_or_address(row, instruction_set, rng):
     for shape, axes in layouts:
         x = sample(row, rng, shape, "float64")
         for y in (x, x.astype(np.float32)):
-            first = reduce(row, y, axes)
+            first = reduce_with_each_set(row, y, axes)
             for threads in (2, 3, 8):
-                again = reduce(row, padded(y, threads), axes, threads=threads)
-                assert again.tobytes() == first.tobytes()
+                moved = padded(y, threads)
+                again = reduce_with_each_set(row, moved, axes, threads=threads)
+                for name in first:
+                    assert again[name].tobytes() == first[name].tobytes(), name
         row.check(first, y, axes)
+
+
+@pytest.mark.parametrize("name", ["variance", "sample_std", "sum", "euclidean_norm"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_outliers_steps_and_ramps(name, dtype):
+    """Their roundings all lean one way, and no element is near their mean."""
+    row = next(row for row in ROWS if row.name == name)
+    for n in (20, 4000, 70_001):
+        i = np.arange(n)
+        series = [i == 0, i < 8, i == n - 1, i < n // 3, i / n, i % 2]
+        x = np.array([s * 0.7 + base for s in series for base in (1.1e-8, 1e3)], dtype)
+        for y, axes in [(x, [1]), (x.T.copy(), [0]), (x[0], [0]), (x[6], [0])]:
+            row.check(reduce_with_each_set(row, y, axes), y, axes)
 
 
 def against_guard_page(x):
@@ -146,7 +170,7 @@ def test_any_strides_mask_and_subtrahend(data):
     where = strided(lambda s: rng.random(s) < 0.8) if rng.random() < 0.3 else None
     if row.kind == "prod" or rng.random() < 0.4:
         other = None
-    got = reduce(row, x, axes, where=where, subtrahend=other, threads=2)
+    got = reduce_with_each_set(row, x, axes, where=where, subtrahend=other, threads=2)
     row.check(got, x if other is None else x - other, axes, where=where)
 
 

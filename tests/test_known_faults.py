@@ -49,6 +49,19 @@ def test_stock_norm_under_jit(x, axis, want, mode):
     check(got, want, x.dtype)
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_stock_norm_of_constants_under_jit(nested):
+    """TensorFlow folds these before XLA sees them."""
+
+    def fn():
+        return [tf.math.reduce_euclidean_norm(x, axis) for x, axis, _ in NORMS]
+
+    compiled = modes.function("jit", fn)
+    results = modes.run("graph" if nested else "eager", compiled)
+    for got, (x, _, want) in zip(results, NORMS, strict=True):
+        check(got, want, x.dtype)
+
+
 @pytest.mark.parametrize(
     ("fn", "x", "want"),
     [

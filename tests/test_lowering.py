@@ -14,8 +14,7 @@ from tf_reduce_ops import _cpu
 
 STOCK = tf.math.reduce_euclidean_norm
 needs_export = pytest.mark.skipif(
-    not modes.CAN_EXPORT_FOR_GPU,
-    reason="this TensorFlow lowers only for its own devices",
+    modes.VERSION < (2, 19), reason="this TensorFlow cannot export StableHLO"
 )
 
 
@@ -86,8 +85,15 @@ def test_a_large_elementwise_operand_is_left_for_xla_to_fuse(rng):
     a, b = (oracle.sample(rng, (2048, 1024), "float32") for _ in range(2))
     calls, got = kernel_calls(lambda a, b: STOCK(a * b, 1), a, b)
     EUCLIDEAN.check(got, a * b, 1)
-    fuses = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22)
-    assert calls == (0 if fuses else 1)
+    assert calls == (0 if modes.VERSION >= (2, 22) else 1)
+
+
+@pytest.mark.parametrize("length", [1, 3, 8, 15])
+def test_many_short_differences_are_left_for_xla_to_fuse(length, rng):
+    a, b = (1e20 * oracle.sample(rng, (n, length), "float32") for n in (1100, 1000))
+    calls, got = kernel_calls(lambda a, b: STOCK(a[:, None] - b, -1), a, b)
+    EUCLIDEAN.check(got[::50], a[::50, None] - b, -1)
+    assert calls == 0
 
 
 def test_unknown_lowering_is_an_error(monkeypatch):
@@ -120,7 +126,6 @@ def test_gpu_lowering_of_the_stock_op():
     oracle.assert_close(got, np.array([5e20, 3]), 1)
 
 
-@needs_export
 @every_row
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_gpu_lowering_reads_narrow_input_once(row, dtype):

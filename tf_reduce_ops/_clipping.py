@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -65,7 +65,8 @@ def clip_by_norm(
         _arguments.check_broadcasts(limit, x, "clip_norm")
         reduced = _arguments.axes(axes, x, "axes")
         if not isinstance(t, tf.IndexedSlices):
-            return _clip(x, Normed.of(x, reduced), limit)
+            normed = Normed.of(x, reduced)
+            return _clipper(normed.norm, normed.scale, limit)(x)
 
         ids = _sparse.first_occurrences(t.indices[:, None])
         merged = Normed.of(_sparse.add_at(_wide.widen(x), ids), reduced)
@@ -74,9 +75,8 @@ def clip_by_norm(
             """Gives each row what its group has, unless all rows share one value."""
             return tf.gather(value, tf.minimum(ids, tf.shape(value)[0] - 1))
 
-        scale = per_row(merged.scale)
-        normed = Normed(_wide.scale(_wide.widen(x), scale), per_row(merged.norm), scale)
-        return _with_values(t, _clip(x, normed, limit))
+        clip = _clipper(per_row(merged.norm), per_row(merged.scale), limit)
+        return _with_values(t, clip(x))
 
 
 def global_norm(t_list: Iterable[Any], name: str | None = None) -> tf.Tensor:
@@ -128,26 +128,34 @@ def clip_by_global_norm(
             norm = _joint_norm(scaled, dtype) if merged else norm * scale
         norm = _wide.where(tf.math.is_finite(norm), norm, math.nan)
 
+        clipper = _clipper(norm, scale, limit)
+
         def clip(entry: Entry) -> Entry:
             x = _arguments.inexact_tensor(_values(entry), "t_list")
-            values = _wide.widen(x)
-            if scale is not None:
-                values = _wide.scale(values, scale)
-            return _with_values(entry, _clip(x, Normed(values, norm, scale), limit))
+            return _with_values(entry, clipper(x))
 
         clipped = [None if entry is None else clip(entry) for entry in entries]
         return clipped, tf.cast(true_norm, dtype)
 
 
-def _clip(x: tf.Tensor, normed: Normed, limit: tf.Tensor) -> tf.Tensor:
+def _clipper(
+    norm: tf.Tensor, scale: tf.Tensor | None, limit: tf.Tensor
+) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Clips tensors whose norm is `norm`, or `norm / scale` if there is a scale."""
+    true_norm = norm if scale is None else norm / scale
     # Not `~(norm <= limit)`, which TensorFlow's graph optimiser makes false for NaN.
-    over = tf.logical_or(normed.true_norm() > limit, tf.math.is_nan(normed.norm))
+    over = tf.logical_or(true_norm > limit, tf.math.is_nan(norm))
     # An infinite limit must not reach the branch that is not taken.
     limit = _wide.where(over, limit)
-    if normed.scale is not None:
+    if scale is None:
+        factor = _wide.where(over, _wide.divide(limit, norm), 1)
+        return lambda x: _wide.cast(_wide.scale(_wide.widen(x), factor), x.dtype)
+
+    def clip(x: tf.Tensor) -> tf.Tensor:
+        normed = Normed(_wide.scale(_wide.widen(x), scale), norm, scale)
         return tf.where(over, _wide.cast(normed.with_norm(limit), x.dtype), x)
-    factor = _wide.where(over, _wide.divide(limit, normed.norm), 1)
-    return _wide.cast(_wide.scale(normed.values, factor), x.dtype)
+
+    return clip
 
 
 def _limit(value: TensorLike, argument: str) -> tf.Tensor:

@@ -107,9 +107,10 @@ def range_scale(norm: tf.Tensor) -> tf.Tensor:
 
 @dataclasses.dataclass
 class Normed:
-    """Wide values with their norm, which is finite even if it overflows the dtype.
+    """Values with their norm, which is finite even if it overflows the dtype.
 
-    For float64 that takes scaling both by `scale`, a power of two.
+    For float64 that takes scaling both by `scale`, a power of two. Narrower values
+    are widened only when used, which spares an eager caller of the norm alone a copy.
     """
 
     values: tf.Tensor
@@ -123,7 +124,7 @@ class Normed:
         norm = reduce(op, x, axes, **options)
         values = where(options.get("mask"), x)
         if not is_double(x.dtype):
-            return cls(widen(values), norm)
+            return cls(values, norm)
         factor = range_scale(norm)
         values = scale(values, factor)
         return cls(values, reduce(op, values, axes, **options), factor)
@@ -134,5 +135,5 @@ class Normed:
     def with_norm(self, length: tf.Tensor) -> tf.Tensor:
         """The values rescaled to a norm of `length`. Zero stays zero."""
         if self.scale is None:  # One division a slice, not one an element.
-            return scale(self.values, divide(length, self.norm))
+            return scale(widen(self.values), divide(length, self.norm))
         return scale(divide(self.values, self.norm), length)

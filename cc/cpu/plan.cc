@@ -20,7 +20,7 @@ constexpr int64_t kMinTileElements = 96;
 // A larger one would leave too few pieces of work for the threads.
 constexpr int64_t kMaxTileElements = 1 << 20;
 // Lanes that keep every accumulator of an inner loop busy.
-constexpr int64_t kFullWidth = 32;
+constexpr int64_t kFullWidth = 64;
 // Partial states that threads may leave for the final merge, and the least work
 // that is worth leaving one tile of them for.
 constexpr int64_t kMaxPartialLanes = 1 << 18;
@@ -81,7 +81,7 @@ void CutRows(Plan& plan, int element_bytes, bool in_place) {
 void CutShortRows(Plan& plan) {
   const int64_t length = plan.steps.inner().size;
   const int64_t groups = kStagedElements / 2 / length / kFullWidth;
-  const int64_t width = std::clamp<int64_t>(groups, 1, 16) * kFullWidth;
+  const int64_t width = std::clamp<int64_t>(groups, 1, 8) * kFullWidth;
   plan.lanes.Cut(width, true);
   plan.steps.Cut(kStagedElements / width, true);
 }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "cc/ops/kernel_registry.h"
 #include "cc/ops/signature.h"
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/threadpool.h"
@@ -23,7 +24,7 @@ class CpuReductionOp : public tf::OpKernel {
     const OpInfo& op = *signature_.op;
     const tf::Tensor& input = ctx->input(0);
     const auto dims = input.shape().dim_sizes();
-    OP_REQUIRES_OK(ctx, CheckAxesRank(ctx->input(1).dims()));
+    OP_REQUIRES_OK(ctx, CheckAxesRank(op, ctx->input(1).dims()));
     const auto reduced = ReadAxes(ctx->input(1), input.dims());
     OP_REQUIRES_OK(ctx, reduced.status());
 
@@ -57,6 +58,10 @@ class CpuReductionOp : public tf::OpKernel {
   Signature signature_;
 };
 
+tf::OpKernel* MakeCpuKernel(tf::OpKernelConstruction* ctx) {
+  return new CpuReductionOp(ctx);
+}
+
 }  // namespace
 
 void ConnectCpuKernels(const CpuApi* api) { cpu_api = api; }
@@ -80,11 +85,9 @@ void RegisterCpuKernels() {
   for (const OpInfo& op : kOps) {
     tf::kernel_factory::OpKernelRegistrar(
         tf::KernelDefBuilder(op.name).Device(tf::DEVICE_CPU).Build(),
-        "tro::CpuReductionOp",
-        [](tf::OpKernelConstruction* ctx) -> tf::OpKernel* {
-          return new CpuReductionOp(ctx);
-        });
+        "tro::CpuReductionOp", MakeCpuKernel);
   }
+  FoldForXlaWith(kStockEuclideanNorm.name, MakeCpuKernel);
 }
 
 }  // namespace tro

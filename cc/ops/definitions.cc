@@ -36,7 +36,7 @@ ShapeHandle ShapeForUnknownAxes(InferenceContext* c, bool keep_dims) {
 absl::Status InferShape(const OpInfo& op, InferenceContext* c) {
   const auto signature = ReadSignature(op.name, c);
   if (!signature.ok()) return signature.status();
-  TF_RETURN_IF_ERROR(CheckAxesRank(c->Rank(c->input(1))));
+  TF_RETURN_IF_ERROR(CheckAxesRank(op, c->Rank(c->input(1))));
   if (op.parameter != nullptr && c->input_tensor(2) != nullptr) {
     TF_RETURN_IF_ERROR(ReadParameter(op, *c->input_tensor(2)).status());
   }

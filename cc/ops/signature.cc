@@ -79,8 +79,9 @@ absl::StatusOr<Signature> MakeSignature(absl::string_view op,
   return signature;
 }
 
-absl::Status CheckAxesRank(int rank) {
-  if (rank <= 1) return absl::OkStatus();
+absl::Status CheckAxesRank(const OpInfo& op, int rank) {
+  // The stock op has always flattened its axes.
+  if (rank <= 1 || &op == &kStockEuclideanNorm) return absl::OkStatus();
   return Invalid("axes has rank ", rank, "; it must be a scalar or a vector");
 }
 

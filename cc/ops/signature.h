@@ -105,7 +105,7 @@ absl::StatusOr<Signature> ReadSignature(absl::string_view op, Node* node) {
 // Whether each of `rank` axes is reduced.
 absl::StatusOr<std::vector<bool>> ReadAxes(const tf::Tensor& axes,
                                            int64_t rank);
-absl::Status CheckAxesRank(int rank);
+absl::Status CheckAxesRank(const OpInfo& op, int rank);
 
 absl::StatusOr<double> ReadParameter(const OpInfo& op, const tf::Tensor& value);
 

@@ -4,5 +4,6 @@
 #include "cc/ops/cpu_kernel.cc"
 #include "cc/ops/definitions.cc"
 #include "cc/ops/first_occurrence.cc"
+#include "cc/ops/kernel_registry.cc"
 #include "cc/ops/on_demand_kernel.cc"
 #include "cc/ops/signature.cc"

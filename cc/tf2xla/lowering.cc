@@ -19,6 +19,8 @@ using Friend = xla::internal::XlaBuilderFriend;
 // A smaller operand stays in cache, where writing it costs less than XLA's
 // reduce loses to the kernels.
 constexpr int64_t kFusedBytes = 4 << 20;
+// Every version of XLA fuses an operand into the sums of shorter rows.
+constexpr int64_t kShortRow = 16;
 // Shape arithmetic is on tensors no larger than this.
 constexpr int64_t kShapeElements = 256;
 
@@ -103,20 +105,23 @@ bool WouldFuse(xla::XlaBuilder* builder, const Source& source, DType type) {
                     instruction->opcode()) > 0;
 }
 
-// Whether the portable lowering is one plain sum, in one pass. XLA runs any
-// other reduce on CPU so slowly that writing the operand out is the lesser
-// cost.
+}  // namespace
+
 bool IsPlainSum(const Spec& spec) {
   return !IsInteger(spec.input) && spec.accuracy_bits <= 32 &&
          (spec.kind == Kind::kEuclideanNorm || spec.kind == Kind::kSum ||
           spec.kind == Kind::kMean || spec.kind == Kind::kAbsSum);
 }
 
-}  // namespace
-
 bool IsForCpu(tensorflow::XlaOpKernelContext* ctx) {
   return ctx->compiler()->options().device_type.type_string() ==
          tensorflow::DEVICE_CPU_XLA_JIT;
+}
+
+int64_t RowLength(const std::vector<int64_t>& dims,
+                  const std::vector<bool>& reduced) {
+  const bool one = std::count(reduced.begin(), reduced.end(), true) == 1;
+  return one && reduced.back() ? dims.back() : 0;
 }
 
 absl::StatusOr<LoweringSetting> ReadLoweringSetting() {
@@ -130,8 +135,9 @@ absl::StatusOr<LoweringSetting> ReadLoweringSetting() {
                    "'; it must be auto, portable or call"));
 }
 
-absl::StatusOr<std::vector<Source>> ChooseLowering(const Spec& spec,
-                                                   XlaOp input, bool can_call) {
+absl::StatusOr<std::vector<Source>> ChooseLowering(
+    const Spec& spec, XlaOp input, const std::vector<bool>& reduced,
+    bool can_call) {
   const auto setting = ReadLoweringSetting();
   if (!setting.ok()) return setting.status();
   const std::vector<Source> portable;
@@ -153,8 +159,18 @@ absl::StatusOr<std::vector<Source>> ChooseLowering(const Spec& spec,
       (IsInteger(spec.input) || builder->IsConstant(input).value_or(false))) {
     return portable;
   }
+  // XLA runs any other reduce on CPU so slowly that writing the operand out is
+  // the lesser cost.
+  if (!IsPlainSum(spec) || elements < kFusedBytes / SizeOf(spec.input)) {
+    return sources;
+  }
+  // The kernels transpose such rows in cache, and XLA does so in registers.
+  const int64_t row = RowLength(DimsOf(input), reduced);
+  const bool short_rows =
+      spec.input == DType::kFloat32 && row > 0 && row < kShortRow;
+  if (short_rows && sources.size() == 2) return portable;
   for (const Source& source : sources) {
-    if (kCpuFusesIntoReduce && IsPlainSum(spec) &&
+    if ((kCpuFusesIntoReduce || short_rows) &&
         WouldFuse(builder, source, spec.input)) {
       return portable;
     }

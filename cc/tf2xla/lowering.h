@@ -26,10 +26,18 @@ struct Source {
   std::vector<int64_t> strides;  // For each axis of the input.
 };
 
+// Whether the portable lowering is one plain sum, in one pass.
+bool IsPlainSum(const Spec& spec);
+
+// The length of the last axis if it alone is reduced, and otherwise 0.
+int64_t RowLength(const std::vector<int64_t>& dims,
+                  const std::vector<bool>& reduced);
+
 // Returns the call's input, and its subtrahend if it has one; or nothing, for
 // the portable lowering.
-absl::StatusOr<std::vector<Source>> ChooseLowering(const Spec& spec,
-                                                   XlaOp input, bool can_call);
+absl::StatusOr<std::vector<Source>> ChooseLowering(
+    const Spec& spec, XlaOp input, const std::vector<bool>& reduced,
+    bool can_call);
 
 }  // namespace tro
 

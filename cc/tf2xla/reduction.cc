@@ -41,14 +41,32 @@ xla::XlaComputation BuildComputation(xla::XlaBuilder* parent,
   return builder->BuildAndNoteError();
 }
 
+State Reduction::Masked(State state, const State& identity) const {
+  for (size_t i = 0; mask_.valid() && i < state.size(); ++i) {
+    state[i] = xla::Select(mask_, state[i], xla::Broadcast(identity[i], dims_));
+  }
+  return state;
+}
+
+State Reduction::ReduceUnrolled(State elements, const State& identity,
+                                const Reducer& reducer) const {
+  elements = Masked(elements, identity);
+  State total;
+  for (int64_t i = 0; i < dims_.back(); ++i) {
+    State slice;
+    for (const XlaOp& field : elements) {
+      slice.push_back(
+          xla::Reshape(xla::SliceInDim(field, i, i + 1, 1, dims_.size() - 1),
+                       ResultDims(dims_, reduced_, false)));
+    }
+    total = i == 0 ? slice : reducer(total, slice);
+  }
+  return total;
+}
+
 State Reduction::Reduce(State state, const State& identity,
                         const Reducer& reducer, int64_t block) const {
-  if (mask_.valid()) {
-    for (size_t i = 0; i < state.size(); ++i) {
-      state[i] =
-          xla::Select(mask_, state[i], xla::Broadcast(identity[i], dims_));
-    }
-  }
+  state = Masked(state, identity);
   const xla::XlaComputation computation =
       BuildComputation(builder_, identity, reducer);
   std::vector<int64_t> dims = dims_;

@@ -45,6 +45,9 @@ class Reduction {
   // are combined in series, whatever order the backend chooses.
   State Reduce(State elements, const State& identity, const Reducer& reducer,
                int64_t block) const;
+  // The same for a short last axis, with `reducer` applied to whole slices.
+  State ReduceUnrolled(State elements, const State& identity,
+                       const Reducer& reducer) const;
 
   // These have the shape of the result. Count is float64. Peak is the largest
   // of `magnitudes`, and costs a pass over the input.
@@ -57,6 +60,8 @@ class Reduction {
   XlaOp saved;
 
  private:
+  State Masked(State elements, const State& identity) const;
+
   xla::XlaBuilder* const builder_;
   const Spec spec_;
   const std::vector<int64_t> dims_;

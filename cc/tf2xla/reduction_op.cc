@@ -57,13 +57,12 @@ xla::PrimitiveType WideType(const Spec& spec) {
   return IsUnsigned(spec.input) ? xla::U64 : xla::S64;
 }
 
-// XLA's CPU backend writes a float64 operand to memory when it sums rows of
-// middling length. It does not if the reduce has two accumulators.
-bool FusesOnlyAsTuple(const std::vector<int64_t>& dims,
-                      const std::vector<bool>& reduced) {
-  return kCpuFusesIntoReduce && !dims.empty() && reduced.back() &&
-         std::count(reduced.begin(), reduced.end(), true) == 1 &&
-         dims.back() > 32 && dims.back() < 768;
+// From 2.22 on, XLA's CPU backend hands a float64 sum of rows to a library that
+// is slow unless they are long. It keeps a reduce with two accumulators, and
+// the shortest rows are faster still with no reduce at all.
+constexpr int64_t kMaxUnrolledRow = 8;
+bool IsFasterAsTuple(int64_t row) {
+  return (row > kMaxUnrolledRow && row < 16) || (row > 32 && row < 768);
 }
 
 }  // namespace
@@ -82,9 +81,7 @@ void XlaReductionOp::Compile(tf::XlaOpKernelContext* ctx) {
   const std::vector<int64_t> dims = DimsOf(*shape);
   const auto axes = ctx->ConstantInputTensor(1);
   OP_REQUIRES_OK(ctx, axes.status());
-  if (&op != &kStockEuclideanNorm) {
-    OP_REQUIRES_OK(ctx, CheckAxesRank(axes->dims()));
-  }
+  OP_REQUIRES_OK(ctx, CheckAxesRank(op, axes->dims()));
   const auto reduced = ReadAxes(*axes, dims.size());
   OP_REQUIRES_OK(ctx, reduced.status());
 
@@ -109,7 +106,8 @@ void XlaReductionOp::Compile(tf::XlaOpKernelContext* ctx) {
 
   const XlaOp input = ctx->Input(0);
   const bool on_cpu = IsForCpu(ctx);
-  const auto sources = ChooseLowering(spec, input, on_cpu && !dynamic);
+  const auto sources =
+      ChooseLowering(spec, input, *reduced, on_cpu && !dynamic);
   OP_REQUIRES_OK(ctx, sources.status());
   const xla::PrimitiveType type = ctx->output_xla_type(0);
   XlaOp result =
@@ -159,9 +157,10 @@ XlaOp XlaReductionOp::LowerPortably(const Spec& spec, XlaOp input, XlaOp mask,
   if (!IsExact() && (fields > 1 || !IsInteger(spec.result))) {
     block = r.precise() ? kPreciseBlock : fields > 1 ? kTupleBlock : 0;
   }
-  const bool idle_field = on_cpu && fields == 1 && block == 0 &&
-                          TypeOf(elements[0]) == xla::F64 &&
-                          FusesOnlyAsTuple(dims, reduced);
+  const bool library_sum = on_cpu && kCpuFusesIntoReduce && IsPlainSum(spec) &&
+                           TypeOf(elements[0]) == xla::F64 && fields == 1;
+  const int64_t row = library_sum ? RowLength(dims, reduced) : 0;
+  const bool idle_field = IsFasterAsTuple(row);
   if (idle_field) {
     identity.push_back(xla::ConstantR0(builder, false));
     elements.push_back(xla::Broadcast(identity.back(), dims));
@@ -171,8 +170,10 @@ XlaOp XlaReductionOp::LowerPortably(const Spec& spec, XlaOp input, XlaOp mask,
     if (idle_field) merged.push_back(a.back());
     return merged;
   };
-  return Convert(
-      BuildFinalizer(r, r.Reduce(elements, identity, reducer, block)), result);
+  const State state = row > 0 && row <= kMaxUnrolledRow
+                          ? r.ReduceUnrolled(elements, identity, reducer)
+                          : r.Reduce(elements, identity, reducer, block);
+  return Convert(BuildFinalizer(r, state), result);
 }
 
 }  // namespace tro

@@ -1,23 +1,19 @@
 """The ways to run a function of tensors."""
 
 import contextlib
-import inspect
 import os
 from unittest import mock
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
-from tensorflow.python.eager import context
 
 GPU = ["gpu", "gpu_jit"] if tf.config.list_physical_devices("GPU") else []
 # eager, graph: the CPU kernels. jit: the lowering that a user gets.
 # call, portable: each lowering, forced. gpu, gpu_jit: on a real GPU.
 ALL = ["eager", "graph", "jit", "portable", *GPU]
 KERNELS = ["eager", "call", "portable", *GPU]
-CAN_EXPORT_FOR_GPU = (
-    "platform_name" in inspect.signature(context.Context.get_compiler_ir).parameters
-)
+VERSION = tuple(int(part) for part in tf.__version__.split(".")[:2])
 
 
 def is_portable(mode):

@@ -43,14 +43,21 @@ class Row:
         return self.fn(x, axis=axis, keepdims=keepdims, **options)
 
     def check(self, got, x, axis=None, keepdims=False, where=None, dtype=None, mode=""):
-        """Asserts that `got` is this reduction of `x`, within the promised error."""
-        label = f"{self.name} of {x.dtype}{list(x.shape)}, axis {axis}, {mode}"
+        """Asserts that `got` is this reduction of `x`, within the promised error.
+
+        `got` may be a dict of results by name, which then share one reference.
+        """
+        results = got if isinstance(got, dict) else {mode: got}
+        label = f"{self.name} of {x.dtype}{list(x.shape)}, axis {axis}, "
         dtype = self.result_dtype(x.dtype) if dtype is None else oracle.dtype_of(dtype)
-        assert got.dtype == dtype, label
+        assert {y.dtype for y in results.values()} == {dtype}, label + mode
         mask = np.broadcast_to(True if where is None else where, x.shape)
         x, mask = (oracle.slices(a, axis, keepdims) for a in (x, mask))
         if oracle.is_integer(dtype):
-            return self._check_integers(got, x, mask, label)
+            want = oracle.exactly(self.exact, x, mask, dtype)
+            for name, y in results.items():
+                self._check_integers(y, want, x, mask, label + name)
+            return
         x = oracle.widen(x)
         double = oracle.is_double(dtype)
         with np.errstate(all="ignore"):
@@ -61,10 +68,10 @@ class Row:
             )
         ulps = self.ulps[double + (double and modes.is_portable(mode))]
         scale = np.maximum(np.abs(want), self.least_scale)
-        oracle.assert_close(got, want, ulps, label, scale=scale, slack=slack)
+        for name, y in results.items():
+            oracle.assert_close(y, want, ulps, label + name, scale=scale, slack=slack)
 
-    def _check_integers(self, got, x, mask, label):
-        want = oracle.exactly(self.exact, x, mask, got.dtype)
+    def _check_integers(self, got, want, x, mask, label):
         assert got.shape == want.shape, label
         wrong = got != want
         if self.kind in ("euclidean_norm", "p_norm"):

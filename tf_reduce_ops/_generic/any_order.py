@@ -84,8 +84,9 @@ def any_order(
     if not program.elementwise or not dtypes <= {*_arguments.NUMERIC, tf.bool}:
         return orders.tree(program, xs, inits, invariants)  # Which is an order too.
     count = _shapes.minimum(_shapes.sizes(xs[0])[1], 1)
-    roots = _compiled(program)(xs, invariants)
-    roots = [orders.split(tf.expand_dims(y, 1), count)[0] for y in roots]
+    roots = [tf.expand_dims(y, 1) for y in _compiled(program)(xs, invariants)]
+    if not (isinstance(count, int) and count):
+        roots = [orders.split(y, count)[0] for y in roots]
     return orders.apply_init(orders.combiner(program, invariants), inits, roots)
 
 

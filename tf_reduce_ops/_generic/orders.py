@@ -74,6 +74,8 @@ def apply_init(combine: Combine, inits: Tensors, roots: Tensors) -> Tensors:
     """reducer(init, root); or init, if there is no root."""
     outer, count, inner = _shapes.sizes(roots[0])
     starts = [tf.broadcast_to(init, [outer, 1, inner]) for init in inits]
+    if isinstance(count, int):
+        return combine(starts, roots) if count else starts
     used, unused = zip(*(split(x, count) for x in starts), strict=True)
     joined = combine(list(used), roots)
     return [tf.concat(pair, 1) for pair in zip(joined, unused, strict=True)]

@@ -168,8 +168,13 @@ struct Loops : StateLoops<P> {
                 GetField<V>(states[2 * i + 1], f));
           });
         };
-        states[i] =
-            policy.Merge(pick(Blocks<kBlock, 0>()), pick(Blocks<kBlock, 1>()));
+        const State even = pick(Blocks<kBlock, 0>());
+        const State odd = pick(Blocks<kBlock, 1>());
+        if constexpr (P::kSealsRows) {
+          states[i] = policy.MergeUnsealed(even, odd);
+        } else {
+          states[i] = policy.Merge(even, odd);
+        }
       }
       MergeAcross<2 * kBlock>(policy, states);
     }
@@ -181,7 +186,8 @@ struct Loops : StateLoops<P> {
   static void FoldRows(const Spec& spec, const Tile& tile, const Tile& other,
                        States states) {
     constexpr int U = P::kUnroll;
-    constexpr int kPerLine = kLoadBytes < kCacheLine / 2 ? 4 : 2;
+    constexpr int kPerLine =
+        kLoadBytes < kCacheLine / 2 ? 4 : kCacheLine / kLoadBytes;
     const P policy = MakePolicy<P>(spec);
     const int64_t rest = tile.width % N;
     const int64_t whole_bytes = (tile.width - rest) * sizeof(T);
@@ -219,24 +225,31 @@ struct Loops : StateLoops<P> {
           const int64_t row = Min(u * per_stream + top + i, last_row);
           rows[u] = data + row * stride;
           others[u] = other_data + row * other_stride;
-          state[u] = policy.Start(read(u, 0));
+          if constexpr (P::kSealsRows) {
+            state[u] = policy.Start(Splat<V>(read(u, 0)[0]));
+          } else {
+            state[u] = policy.Start(read(u, 0));
+          }
         });
         const auto fold = [&](int64_t offset) TRO_LAMBDA {
           Value x[U];
           Unroll<U>([&](int u) TRO_LAMBDA { x[u] = read(u, offset); });
           policy.FoldEach(state, x);
         };
+        const auto prefetch = [&](int64_t offset) TRO_LAMBDA {
+          Unroll<U>([&](int u) TRO_LAMBDA {
+            Prefetch(rows[u], offset + kPrefetchBytes);
+            if (kSubtract) Prefetch(others[u], offset + kPrefetchBytes);
+          });
+        };
         int64_t offset = 0;
         for (; offset + kPerLine * kLoadBytes <= whole_bytes;
              offset += kPerLine * kLoadBytes) {
-          Unroll<U>([&](int u) TRO_LAMBDA {
-            Prefetch(rows[u], offset + kPrefetchBytes);
-            if constexpr (kSubtract)
-              Prefetch(others[u], offset + kPrefetchBytes);
-          });
+          prefetch(offset);
           Unroll<kPerLine>([&](int j)
                                TRO_LAMBDA { fold(offset + j * kLoadBytes); });
         }
+        if (offset < whole_bytes || rest != 0) prefetch(offset);
         for (; offset < whole_bytes; offset += kLoadBytes) fold(offset);
         if (rest != 0) {
           State before[U];
@@ -247,12 +260,13 @@ struct Loops : StateLoops<P> {
           });
         }
         Unroll<U>([&](int u) TRO_LAMBDA {
-          policy.Seal(state[u], count);
+          if constexpr (!P::kSealsRows) policy.Seal(state[u], count);
           group[u][i] = state[u];
         });
       }
       for (int u = 0; u < U; ++u) {
         MergeAcross(policy, group[u]);
+        if (P::kSealsRows) policy.Seal(group[u][0], Splat<V>(tile.width));
         Put(group[u][0], states, u * per_stream + top);
       }
     }

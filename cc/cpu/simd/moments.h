@@ -63,6 +63,10 @@ struct Variance : RealVariance<Variance> {
 // element, the subtraction there cancels at most log2(count) bits, which
 // float64 can spare for a result of 32 bits.
 struct QuickVariance : RealVariance<QuickVariance> {
+  static constexpr bool kSealsRows = true;
+  TRO_INLINE State MergeUnsealed(const State& a, const State& b) const {
+    return State{a.origin, a.mean + b.mean, a.squares + b.squares, {}};
+  }
   TRO_INLINE State Start(Doubles x) const { return State{x, {}, {}, {}}; }
   TRO_INLINE void Fold(State& state, Doubles x) const {
     x -= state.origin;

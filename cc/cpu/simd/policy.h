@@ -24,6 +24,9 @@ struct Policy {
   static constexpr int kUnroll = 4;
   // Whether differences are common enough to get an inner loop of their own.
   static constexpr bool kMeasuresDistance = false;
+  // Whether all lanes of a row start from its first element, are joined by a
+  // cheaper MergeUnsealed, and only then are sealed.
+  static constexpr bool kSealsRows = false;
 
   // The state of no elements.
   TRO_INLINE auto Empty() const { return typename Derived::State{}; }

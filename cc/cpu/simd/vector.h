@@ -214,10 +214,12 @@ TRO_INLINE V Shuffle(V a, V b) {
                               std::make_integer_sequence<int, kLanes<V>>());
 }
 
-// A hint, so the address need not be inside any object.
+// A hint, so the address need not be inside any object. It asks for the second
+// cache level: the first has too few buffers for many streams.
 TRO_INLINE void Prefetch(const char* base, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(
-      reinterpret_cast<uintptr_t>(base) + offset));
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset),
+      0, 2);
 }
 
 }  // namespace tro::cpu::TRO_ISA
