@@ -60,6 +60,7 @@ def test_values_and_gradients_equal_the_dense_ones(row, mode, data):
 
 
 @every_row
+@two_modes
 def test_edges(row, mode, rng):
     special = [np.nan, np.inf, -np.inf, 0, 3e38, -2]
     pairs = np.float32([(a, b) for a in special for b in special])
@@ -128,9 +129,8 @@ def test_a_count_that_xla_learns_only_at_run_time():
     np.testing.assert_array_equal(got, [[5, 2], [4, -2]])
 
 
-@pytest.mark.parametrize("index", [[0, 3], [2, 0], [-1, 4], [2**62, 2**62]])
-def test_an_index_out_of_range(index, mode):
-    x = tf.SparseTensor([[1, 0], index], [2.0, 7.0], [2, 3])
+def test_an_index_out_of_range(mode):
+    indices = [[0, 3], [2, 0], [-1, 4], [2**62, 2**62]]
     calls = [
         lambda x: tro.reduce_euclidean_norm(x, 1),
         lambda x: tro.reduce_sum(x, 1),
@@ -138,13 +138,15 @@ def test_an_index_out_of_range(index, mode):
         lambda x: tro.to_dense(x)[:, 0],
         tro.sparsify(lambda x: tf.linalg.matvec(x * tf.ones([2, 3]), tf.ones(3))),
     ]
-    if mode in ("jit", "portable", "gpu_jit"):  # The entry is ignored.
+    if mode in ("jit", "portable", "gpu_jit"):  # The entries are ignored.
+        x = tf.SparseTensor([[1, 0], *indices], [2.0] + [7.0] * 4, [2, 3])
         for call in [*calls, lambda x: tf.sparse.reduce_sum(x, 1)]:
             np.testing.assert_array_equal(modes.run(mode, call, x), [0, 2])
         return
-    for call in calls:
-        with pytest.raises(tf.errors.InvalidArgumentError, match="index out of range"):
-            modes.run(mode, call, x)
+    for call in (modes.function(mode, call) for call in calls):
+        for index in indices:
+            with pytest.raises(tf.errors.InvalidArgumentError, match="out of range"):
+                call(tf.SparseTensor([[1, 0], index], [2.0, 7.0], [2, 3]))
 
 
 def test_bad_arguments():

@@ -87,7 +87,7 @@ void RegisterCpuKernels() {
         tf::KernelDefBuilder(op.name).Device(tf::DEVICE_CPU).Build(),
         "tro::CpuReductionOp", MakeCpuKernel);
   }
-  FoldForXlaWith(kStockEuclideanNorm.name, MakeCpuKernel);
+  FoldConstantsWith(kStockEuclideanNorm.name, MakeCpuKernel);
 }
 
 }  // namespace tro

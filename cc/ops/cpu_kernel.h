@@ -14,8 +14,8 @@ absl::Status RunCpuKernel(const Problem& problem, const Executor& executor);
 // The intra-op threads of a CPU device.
 Executor ExecutorOf(const tensorflow::DeviceBase& device);
 
-// Registers the kernel that every op has on CPU outside XLA. It also computes
-// the stock norm of constants in a function that XLA compiles.
+// Registers the kernel that every op has on CPU outside XLA. It also folds
+// the stock norm of constants.
 void RegisterCpuKernels();
 
 }  // namespace tro

@@ -45,10 +45,9 @@ void ForEachRegistration(F visit) {
 // which would also move the op from the GPU to the CPU.
 struct FoldingFactory : KernelFactory {
   tf::OpKernel* Create(tf::OpKernelConstruction* ctx) override {
-    // The folder has a device of its own, and drops XLA's function library.
-    const bool folds = ctx->function_library() == nullptr &&
-                       ctx->device()->name() == "/device:CPU:0";
-    return folds ? make(ctx) : stock->Create(ctx);
+    // Grappler and XLA's compiler fold with no function library. Every kernel
+    // that runs eagerly or in a graph has one.
+    return ctx->function_library() == nullptr ? make(ctx) : stock->Create(ctx);
   }
 
   tf::OpKernel* (*make)(tf::OpKernelConstruction*);
@@ -65,8 +64,8 @@ KernelFactory* FindKernelFactory(absl::string_view class_name) {
   return found;
 }
 
-void FoldForXlaWith(absl::string_view op,
-                    tf::OpKernel* (*make)(tf::OpKernelConstruction*)) {
+void FoldConstantsWith(absl::string_view op,
+                       tf::OpKernel* (*make)(tf::OpKernelConstruction*)) {
   ForEachRegistration([&](Registration& entry) {
     const tf::KernelDef& definition = entry.definition;
     if (definition.op() != op || definition.device_type() != tf::DEVICE_CPU) {

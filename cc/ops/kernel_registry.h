@@ -16,7 +16,7 @@ KernelFactory* FindKernelFactory(absl::string_view class_name);
 
 // Before XLA sees a graph, TensorFlow folds its constants with the CPU kernels.
 // This has it use `make` for `op` there, and nowhere else.
-void FoldForXlaWith(
+void FoldConstantsWith(
     absl::string_view op,
     tensorflow::OpKernel* (*make)(tensorflow::OpKernelConstruction*));
 

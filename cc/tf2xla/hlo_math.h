@@ -115,9 +115,8 @@ inline XlaOp Extreme(bool largest, XlaOp a, XlaOp b) {
   return xla::Select(xla::Or(wins, IsNaN(a)), a, b);
 }
 
-// XLA would multiply by a constant divisor's reciprocal, and 49 * (1 / 49) is
-// not
-// 1. Here the divisor depends on x.
+// XLA would multiply by a constant divisor's reciprocal, and 49 * (1 / 49)
+// falls short of 1. Here the divisor depends on x.
 inline XlaOp DivideExactly(XlaOp x, XlaOp divisor) {
   return x / xla::Select(IsNaN(x), x, divisor);
 }

@@ -8,19 +8,36 @@
 
 namespace tro {
 
-// Also sums integers, modulo 2^64.
+// Also sums integers, modulo 2^64. Where the result needs all of float64, a
+// second accumulator keeps what the additions round away.
 class SumOp : public XlaReductionOp {
  public:
   using XlaReductionOp::XlaReductionOp;
 
  protected:
+  static bool Compensates(const Spec& spec) {
+    return spec.accuracy_bits > 32 && !IsInteger(spec.result);
+  }
   State InitialValue(const Reduction& r,
                      xla::PrimitiveType type) const override {
-    return {r.Constant(0, type)};
+    return State(1 + Compensates(r.spec()), r.Constant(0, type));
   }
-  State BuildReducer(const Spec&, const State& a,
+  State PreprocessInput(Reduction& r, XlaOp x) const override {
+    return Compensates(r.spec()) ? State{x, Full(x, 0)} : State{x};
+  }
+  State BuildReducer(const Spec& spec, const State& a,
                      const State& b) const override {
-    return {a[0] + b[0]};
+    const XlaOp sum = a[0] + b[0];
+    if (!Compensates(spec)) return {sum};
+    const XlaOp added = sum - a[0];
+    return {sum, a[1] + b[1] + ((a[0] - (sum - added)) + (b[0] - added))};
+  }
+  XlaOp BuildFinalizer(const Reduction& r, const State& state) const override {
+    if (!Compensates(r.spec())) return state[0];
+    // An infinite sum leaves NaN in the error.
+    return state[0] + MapParts(state[1], [](XlaOp error) {
+             return xla::Select(xla::IsFinite(error), error, Full(error, 0));
+           });
   }
 };
 
@@ -29,20 +46,25 @@ class MeanOp : public SumOp {
   using SumOp::SumOp;
 
  protected:
-  XlaOp BuildFinalizer(const Reduction& r, const State& sum) const override {
+  XlaOp BuildFinalizer(const Reduction& r, const State& state) const override {
     const XlaOp count = r.Count();
-    return MapParts(sum[0], [&](XlaOp x) { return DivideExactly(x, count); });
+    return MapParts(SumOp::BuildFinalizer(r, state),
+                    [&](XlaOp x) { return DivideExactly(x, count); });
   }
 };
 
-// A sum of real terms, whatever the input.
-class RealSumOp : public SumOp {
+// A sum of real terms that are not negative, whatever the input.
+class RealSumOp : public XlaReductionOp {
  public:
-  using SumOp::SumOp;
+  using XlaReductionOp::XlaReductionOp;
 
  protected:
   State InitialValue(const Reduction& r, xla::PrimitiveType) const override {
     return {r.Constant(0)};
+  }
+  State BuildReducer(const Spec&, const State& a,
+                     const State& b) const override {
+    return {a[0] + b[0]};
   }
 };
 
