@@ -205,6 +205,18 @@ def test_vectorized_map_over_operands_init_and_captures(order, mode, rng):
 
 
 @every_order
+def test_jacobian_under_jit(order):
+    def jacobian(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tro.reduce(x, 1.0, tf.multiply, 1, order=order)
+        return tape.jacobian(y, x)
+
+    got = modes.run("jit", jacobian, np.float32([[2, 3], [5, 7]]))
+    np.testing.assert_array_equal(got, [[[3, 2], [0, 0]], [[0, 0], [7, 5]]])
+
+
+@every_order
 def test_a_changed_capture_neither_retraces_nor_recompiles(order):
     offset = tf.Variable(0.0)
 

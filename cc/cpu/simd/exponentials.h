@@ -172,7 +172,7 @@ struct Powers : Additive<Powers<kOrder>, PlainTotal<Doubles>> {
     const Doubles sum = total.Value();
     if constexpr (kOrder == 4) return Sqrt(Sqrt(sum));
     const Doubles root = Exp(Log(sum) * (1.0 / kOrder));
-    return (sum > 0.0) & (sum < kInfinity) ? root : sum;
+    return ((sum > 0.0) & (sum < kInfinity)) ? root : sum;
   }
 };
 
