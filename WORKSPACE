@@ -25,6 +25,9 @@ stand_in(
     ]},
 )
 
-stand_in(name = "bazel_skylib")
+stand_in(
+    name = "bazel_skylib",
+    rules = {"bzl_library.bzl": ["bzl_library"]},
+)
 
 installed_packages(name = "installed")

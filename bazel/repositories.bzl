@@ -1,18 +1,22 @@
 """Repositories made from what is on the machine, so that nothing is downloaded."""
 
+_RULE = """
+def {0}(**kwargs):
+    if hasattr(native, "{0}"):
+        native.{0}(**kwargs)
+"""
+
 def _stand_in(ctx):
     ctx.file("BUILD", "")
     ctx.file("WORKSPACE", "")
     for path, rules in ctx.attr.rules.items():
-        ctx.file(path.rpartition("/")[0] + "/BUILD", "")
-        ctx.file(path, "\n".join([
-            "def {0}(**kwargs):\n    native.{0}(**kwargs)".format(rule)
-            for rule in rules
-        ]))
+        if "/" in path:
+            ctx.file(path.rpartition("/")[0] + "/BUILD", "")
+        ctx.file(path, "".join([_RULE.format(rule) for rule in rules]))
 
 stand_in = repository_rule(
     _stand_in,
-    doc = "A rule set whose rules, listed by file, are Bazel's native ones.",
+    doc = "A rule set whose rules, listed by file, are Bazel's native ones or do nothing.",
     attrs = {"rules": attr.string_list_dict()},
 )
 
