@@ -34,13 +34,16 @@ _CASES = [
 
 def _programs(megabytes: float) -> Iterator[tuple[str, Array, Array, dict[str, Any]]]:
     """Each case's name, input, true result and compiled functions."""
-    jit = tf.function(jit_compile=True, autograph=False)
+
+    def compiled(fn: Fn, axis: tuple[int, ...]) -> Any:
+        return tf.function(lambda x: fn(x, axis), jit_compile=True, autograph=False)
+
     for name, dtype, layout in _CASES:
         shape, axis = layouts(contenders.elements(megabytes, dtype))[layout]
         x, function = data(shape, dtype), FUNCTIONS[name]
         functions = {
-            label: jit(lambda x, fn=fn, axis=axis: fn(x, axis))
-            for label, fn in (("ours", function.ours), ("plain", function.stock))
+            "ours": compiled(function.ours, axis),
+            "plain": compiled(function.stock, axis),
         }
         yield f"{name}, {dtype}, {layout}", x, reference(function, x, axis), functions
 

@@ -18,8 +18,8 @@ Array = NDArray[Any]
 Call = Callable[[], Any]
 
 _ROUNDS = 9
-_SLOW_ROUNDS = 2
-_SLOW_SECONDS = 0.15
+_BUDGET_SECONDS = 0.5
+"""A slow contender sits out the rounds after it has taken this long."""
 _SAMPLE_SECONDS = 0.004
 
 
@@ -75,6 +75,8 @@ def error_in_ulp(result: Any, want: Array) -> float:
         result = result[0]
     if str(getattr(result, "dtype", "")) == "torch.bfloat16":
         result = result.float().numpy().astype(ml_dtypes.bfloat16)
+    elif hasattr(result, "numpy"):
+        result = result.numpy()
     got = np.asarray(result).reshape(-1)[: want.size].real
     info = ml_dtypes.finfo(got.dtype)  # type: ignore[no-untyped-call, unused-ignore]
     size = np.maximum(np.abs(want), float(info.smallest_normal))
@@ -103,7 +105,7 @@ def measure(case: Case) -> dict[str, Result]:
     for round_ in range(_ROUNDS):
         for name, call in calls.items():
             guess = results[name].seconds
-            if guess > _SLOW_SECONDS and round_ >= _SLOW_ROUNDS:
+            if round_ > 0 and round_ * guess > _BUDGET_SECONDS:
                 continue
             time.sleep(0.005)  # The last contender's threads spin for a while.
             repeats = 1 + int(_SAMPLE_SECONDS / guess)
