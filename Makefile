@@ -83,8 +83,8 @@ install-test: $(TOOLS)/.ready ## Install a bundled wheel elsewhere and use it. A
 bazel-test: $(VENV)/.ready ## Build and test with Bazel, installing it if need be.
 	TRO_PYTHON=$(VENV)/bin/python tools/bazel.sh test //... $(ARGS)
 
-sanitize: $(VENV)/.ready ## Test the kernels under AddressSanitizer and UBSan.
-	tools/test_kernels.sh $(VENV)/bin/python sanitize
+sanitize: build ## Test the kernels under AddressSanitizer and UBSan.
+	tools/sanitize.sh $(VENV)/bin/python $(ARGS)
 
 clean: ## Remove what was built here. The op library's cache stays.
 	rm -rf build dist .venvs bazel-* *.egg-info tf_reduce_ops/*.so

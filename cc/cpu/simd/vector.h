@@ -25,10 +25,7 @@
 #define TRO_INLINE inline __attribute__((always_inline))
 #define TRO_LAMBDA __attribute__((always_inline))
 
-// A build may set this to another width, which then uses no intrinsics. That
-// checks the logic of a width that the machine lacks.
-#if defined(TRO_VECTOR_BYTES)
-#elif defined(__AVX512F__)
+#if defined(__AVX512F__)
 #define TRO_VECTOR_BYTES 64
 #define TRO_X86(name) _mm512_##name
 #elif defined(__AVX2__)

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Tests the CPU kernels under AddressSanitizer and UBSan, in a copy of the package.
+# Usage: sanitize.sh PYTHON [pytest arguments]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=$1
+shift
+out=$PWD/build/sanitize
+CXXFLAGS="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all" \
+  "$python" setup.py -q build --build-lib "$out" --build-temp "$out-objects"
+rm -rf "$out/tests"
+cp -r tests pyproject.toml "$out"
+cd "$out"
+# With libstdc++ loaded late, the sanitizer cannot intercept exceptions.
+LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
+  ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$out \
+  "$python" -m pytest -q -n 2 --dist worksteal tests/test_cpu_kernels.py "$@"
