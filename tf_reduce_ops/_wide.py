@@ -133,6 +133,20 @@ def carrier(x: tf.Tensor) -> tf.Tensor:
     )
 
 
+def tied_to_winner(
+    gaps: tf.Tensor, total: Callable[[tf.Tensor], tf.Tensor]
+) -> tf.Tensor:
+    """Logits less their peak, differentiated as if a lone winner's logit were the peak.
+
+    A shift changes no softmax, so every derivative stays the same on paper. But the
+    winner's now comes as minus the sum of the losers', which does not cancel as the
+    winner's share nears 1. `total` sums each slice.
+    """
+    wins = tf.equal(gaps, 0)
+    alone = wins & (total(tf.cast(wins, gaps.dtype)) < 1.5)
+    return where(~alone, gaps - total(where(alone, gaps)))
+
+
 def is_finite(x: tf.Tensor) -> tf.Tensor:
     real, imag = tf.math.real(x), tf.math.imag(x)
     return tf.logical_and(tf.math.is_finite(real), tf.math.is_finite(imag))

@@ -12,7 +12,7 @@ namespace tro::cpu {
 
 // A program works on at most this many slices at once.
 inline constexpr int64_t kMaxWalkSlices = 1024;
-inline constexpr int kMaxCoefficients = 7;
+inline constexpr int kMaxCoefficients = 9;
 inline constexpr int kMaxStageTerms = 4;
 // The distance, in numbers, from a plane of coefficients or of totals to the
 // next. The excess keeps the planes in different cache sets.

@@ -243,6 +243,58 @@ def test_softmax_of_what_is_not_finite(dtype, kernel_mode):
     expect.equal(dlog[[0, 1, 4]], [[0, 0], [-1, 1], [0, 0]])
 
 
+def exact_softmax_gradients(x, g):
+    """Of the softmax and its logarithm, as sums in which nothing cancels."""
+    x, g = oracle.widen(x), oracle.widen(g)
+    p = np.exp(x - x.max(-1, keepdims=True))
+    p /= p.sum(-1, keepdims=True)
+    own, other = (..., slice(None), None), (..., None, slice(None))
+    return [
+        p * (p[other] * (g[own] - g[other])).sum(-1),
+        (g[own] * p[other] - p[own] * g[other]).sum(-1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gap"), [("float16", 7), ("bfloat16", 40), ("float32", 60), ("float64", 60)]
+)
+def test_softmax_gradients_keep_the_small_term_of_a_winner(dtype, gap, kernel_mode):
+    x = np.array([[gap, 0, -1], [-2, 300 + gap, 300], [gap, 0, gap]]).astype(dtype)
+    g = np.array([[3, 0, 0], [0, 1, 0], [1, 0, 1]]).astype(dtype)
+
+    def fn(x, g):
+        def columns(f):
+            return lambda x: tf.transpose(f(tf.transpose(x), 0))
+
+        fns = tro.softmax, tro.log_softmax
+        return [pulled_back(f, [x], g)[1][0] for f in (*fns, *map(columns, fns))]
+
+    info = oracle.finfo(dtype)
+    wants = exact_softmax_gradients(x, g) * 2
+    for got, want in zip(modes.run(kernel_mode, fn, x, g), wants, strict=True):
+        ulps = 32 if dtype == "float64" else 4
+        expect.close(oracle.widen(got), want, ulps * float(info.eps), float(info.tiny))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("way", ["ragged", "stock_ops"])
+def test_other_softmaxes_keep_the_small_term_too(dtype, way):
+    x, g = np.array([[40], [0], [-1]], dtype), np.array([[3], [0], [0]], dtype)
+
+    def ragged(f, x):
+        return f(tf.RaggedTensor.from_row_splits(x, [0, 3]), 1).values
+
+    def exported(f, x):
+        with tro.stock_ops():
+            return f(x, 0)
+
+    run = ragged if way == "ragged" else exported
+    wants = exact_softmax_gradients(x.T, g.T)
+    for f, want in zip((tro.softmax, tro.log_softmax), wants, strict=True):
+        _, (got,) = pulled_back(functools.partial(run, f), [tf.constant(x)], g)
+        expect.close(got, want.T, 32 * np.finfo(dtype).eps)
+
+
 @every_map
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_training_makes_no_float64_array(row, dtype, rng):

@@ -72,8 +72,14 @@ def _slopes_gradient(node: tf.Operation, given: Any) -> list[Any]:
     g = tf.convert_to_tensor(given)
     if not upstream:  # It is the softmax. A share of zero has no slope, whatever comes.
         shares = node.outputs[0]
-        totals = segments.reduce(_ops.SUM, tf.math.multiply_no_nan(g, shares))
-        centred = g - segments.slopes(_ops.SUM, g, totals)
+
+        def less_total(g: tf.Tensor, terms: tf.Tensor) -> tf.Tensor:
+            return g - segments.slopes(_ops.SUM, g, segments.reduce(_ops.SUM, terms))
+
+        # The shares sum to 1, so the mean of g takes any shift out again. This one
+        # leaves a dominant winner 0, where g less its mean would cancel.
+        g = less_total(g, _wide.where(shares > 0.99, g))
+        centred = less_total(g, tf.math.multiply_no_nan(g, shares))
         return [tf.math.multiply_no_nan(centred, shares), None, None, None]
     of_x, of_upstream = fused.pull_back(
         lambda arrays: [by_rule(op, segments, arrays[0], parameter, arrays[1:])],

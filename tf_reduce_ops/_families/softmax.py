@@ -120,13 +120,15 @@ def _softmax(call: Call) -> tf.Tensor:
     peak = tf.stop_gradient(_wide.reduce(_ops.MAX, x, call.axes))
     empty = tf.equal(peak, -math.inf)
     gaps = _wide.where(~empty, x - _wide.where(~empty, peak), -math.inf)
+    total = functools.partial(_wide.reduce, _ops.SUM, axes=call.axes)
+    gaps = _wide.tied_to_winner(gaps, total)
     terms = tf.exp(gaps)
     if call.op is _SOFTMAX:
-        y = terms / _wide.where(~empty, _wide.reduce(_ops.SUM, terms, call.axes), 1)
+        y = terms / _wide.where(~empty, total(terms), 1)
         return _wide.cast(_wide.where(call.mask, y), call.x.dtype)
     # One winner's 1 stays out of the sum, where it would round the small terms away.
     wins = tf.cast(tf.equal(gaps, 0), tf.float64)
-    others = _wide.reduce(_ops.SUM, terms - wins, call.axes)
-    others += tf.nn.relu(_wide.reduce(_ops.SUM, wins, call.axes) - 1)
+    others = total(terms - wins)
+    others += tf.nn.relu(total(wins) - 1)
     y = _wide.where(call.mask, gaps - tf.math.log1p(others), -math.inf)
     return _wide.cast(y, call.x.dtype)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tf_reduce_ops._stock.reductions import log_of_total
 from tf_reduce_ops._stock.slices import Scale, Slices, over
-from tf_reduce_ops._wide import like, root, where
+from tf_reduce_ops._wide import like, root, tied_to_winner, where
 
 
 def _root_of(epsilon: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
@@ -76,7 +76,7 @@ def _logits(s: Slices) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _gaps(s: Slices, x: tf.Tensor) -> tf.Tensor:
-    return x - tf.stop_gradient(s.fold("max", x))
+    return tied_to_winner(x - tf.stop_gradient(s.fold("max", x)), s.sum)
 
 
 def _softmax(s: Slices) -> tf.Tensor:

@@ -116,6 +116,13 @@ struct Slice {
   N power;
   N total;
 
+  // A softmax's gradient keeps apart the winners, which equal the peak.
+  N winners;      // Their number.
+  N winner_term;  // The exponential of each.
+  N winners_upstream;
+  N losers_total;
+  N losers_upstream;
+
   // How many elements are of each sort.
   N zeros;
   N infinities;

@@ -93,6 +93,14 @@ struct LogShares : Stage {
   }
 };
 
+// A winner's term is e^WinnerExponent(z) * 2^headroom.
+template <typename N>
+N WinnerExponent(const Slice<N>& z, double headroom) {
+  const auto k = headroom - z.power;
+  const auto peak = Select(z.peak == -kInf, 0, z.peak) - z.shift;
+  return Fence(peak - k * kLn2High) - k * kLn2Low;
+}
+
 // Sets z.total to the sum of all terms but one winner's, in units of that one,
 // and z.cross to the number of winners. If the peak is infinite, z.nans is NaN
 // if an element is, and otherwise zero.
@@ -105,11 +113,8 @@ void SumBesideWinner(S& s) {
       LosersAndWinners(),
       [](auto& z) { return Pack(z.shift, z.power, z.peak); },
       [&](auto& z, const auto& sums) {
-        // The winner's term is e^rest / unit.
-        const auto k = headroom - z.power;
-        const auto peak = Select(z.peak == -kInf, 0, z.peak) - z.shift;
-        const auto rest = Fence(peak - k * kLn2High) - k * kLn2Low;
-        z.total = Fence(sums[0] * Exp(-rest)) * unit + Max(sums[1] - 1, 0);
+        z.total = Fence(sums[0] * Exp(-WinnerExponent(z, headroom))) * unit +
+                  Max(sums[1] - 1, 0);
         z.nans = sums[0];
         z.cross = sums[1];
       });
@@ -123,27 +128,55 @@ void Run(Of<MapKind::kLogSoftmax>, S& s) {
   });
 }
 
+// With shares p and an upstream gradient g, the gradients are
+//
+//   softmax:      p_i (g_i - sum_j p_j g_j)
+//   log-softmax:  g_i - p_i sum_j g_j
+//
+// The winners are the elements that equal the peak. As their share nears 1,
+// both differences cancel for them, and what is left is as small as the losers'
+// share. So winners and losers are summed apart, and the cancelling parts are
+// taken out on paper.
 template <bool kWeighted>
 struct ExponentialsAndUpstream : ExpStage {
+  static constexpr int kCounts = 1;
   template <typename E, typename V>
-  TRO_STAGE auto operator()(const E& e, V shift, V power, V y_scale) const {
-    const V term = e.Exp(shift, power);
+  TRO_STAGE auto operator()(const E& e, V shift, V power, V peak, V y_scale,
+                            V winner_weight) const {
+    const auto wins = e.x() == peak;
+    const V term = Select(wins, 0, e.Exp(shift, power));
     const V upstream = e.Scaled(e.y(), y_scale);
-    return Pack(term, kWeighted ? term * upstream : upstream);
+    const V of_winner = Select(wins, upstream, 0);
+    return Pack(term, kWeighted ? term * upstream : Select(wins, 0, upstream),
+                kWeighted ? e.Scaled(of_winner, winner_weight) : of_winner,
+                Select(wins, V(1), V(0)));
   }
 };
 
-// Sets z.total, and z.cross to the sum of the upstream gradient at z.y_scale,
-// which `kWeighted` weights by the exponentials.
+// Sets z.total and the sums over winners and losers, of the upstream gradient
+// at z.y_scale. `kWeighted` weights the losers' by their exponentials.
 template <bool kWeighted, typename S>
 void SumWithUpstream(S& s) {
+  const double headroom = HeadroomOf(s.arithmetic);
+  // A power of two above a winner's term. It rounds nothing, and overflows the
+  // sum if the product with that term would overflow the last pass.
+  const double weight =
+      kWeighted && !s.arithmetic.roomy ? std::ldexp(2.0, headroom) : 1;
   const auto sum = [&] {
     s.Sum(
         ExponentialsAndUpstream<kWeighted>(),
-        [](auto& z) { return Pack(z.shift, z.power, z.y_scale); },
-        [](auto& z, const auto& sums) {
-          z.total = sums[0];
-          z.cross = sums[1];
+        [&](auto& z) {
+          return Pack(z.shift, z.power, z.peak, z.y_scale, weight);
+        },
+        [&](auto& z, const auto& sums) {
+          z.losers_total = sums[0];
+          z.losers_upstream = sums[1];
+          z.winners_upstream = sums[2] * (1 / weight);
+          z.winners = sums[3];
+          z.winner_term = Select(
+              z.peak == -kInf, 0,
+              Exp(WinnerExponent(z, headroom)) * std::ldexp(1.0, headroom));
+          z.total = z.winners * z.winner_term + z.losers_total;
         });
   };
   FindPeak(s);
@@ -151,9 +184,12 @@ void SumWithUpstream(S& s) {
   sum();
   if (s.arithmetic.roomy) return;
   const double most = s.arithmetic.precise ? 0x1p1015 : 0x1p119;
-  if (!s.Doubt([&](auto& z) { return !(Abs(z.cross) < most); })) return;
+  const auto is_large = [&](auto& z) {
+    return !(Abs(z.losers_upstream) + Abs(z.winners_upstream) * weight < most);
+  };
+  if (!s.Doubt(is_large)) return;
   // This leaves room for the exponentials of 2^40 elements.
-  const double down = std::ldexp(1.0, -HeadroomOf(s.arithmetic) - 42);
+  const double down = std::ldexp(1.0, -headroom - 42);
   s.Largest(Magnitudes<true>(), NoCoefficients(), [&](auto& z, auto& peak) {
     // XLA flushes subnormal numbers, so a tiny gradient is scaled up.
     const auto otherwise = Select(peak[0] < 0x1p-800, 0x1p200, 1);
@@ -166,38 +202,58 @@ void SumWithUpstream(S& s) {
 
 struct SoftmaxSlopes : ExpStage {
   template <typename E, typename V>
-  TRO_STAGE V operator()(const E& e, V shift, V power, V y_scale, V mean,
-                         V gain) const {
-    const V excess = e.Scaled(e.y(), y_scale) - mean;
+  TRO_STAGE V operator()(const E& e, V shift, V power, V y_scale, V centre,
+                         V rest, V gain) const {
+    const V excess = Fence(e.Scaled(e.y(), y_scale) - centre) - rest;
     return Select(gain == 0, 0, Fence(e.Exp(shift, power) * excess) * gain);
   }
 };
 
+// The mean sum_j p_j g_j comes in two parts. With c the mean of the winners' g,
+//
+//   sum_j p_j g_j = c + sum over the losers of p_j (g_j - c),
+//
+// and g_i - c is exact for a lone winner. If the winners hold less than half of
+// the total, c may be far from the mean, which then comes in one part.
 template <typename S>
 void Run(Of<MapKind::kSoftmaxGrad>, S& s) {
   SumWithUpstream<true>(s);
   s.Map(SoftmaxSlopes(), [](auto& z) {
-    return Pack(z.shift, z.power, z.y_scale, z.cross / z.total,
-                InverseOrZero(z.total * z.y_scale));
+    const auto dominant = z.losers_total < z.winners * z.winner_term;
+    const auto c = z.winners_upstream / z.winners;
+    const auto rest = (z.losers_upstream - c * z.losers_total) / z.total;
+    const auto mean =
+        (z.losers_upstream + z.winners_upstream * z.winner_term) / z.total;
+    return Pack(z.shift, z.power, z.y_scale, Select(dominant, c, mean),
+                Select(dominant, rest, 0), InverseOrZero(z.total * z.y_scale));
   });
 }
 
 struct LogSoftmaxSlopes : ExpStage {
   template <typename E, typename V>
-  TRO_STAGE V operator()(const E& e, V shift, V power, V y_scale, V inverse,
-                         V sum, V unscale) const {
+  TRO_STAGE V operator()(const E& e, V shift, V power, V peak, V y_scale,
+                         V inverse, V sum, V centre, V rest, V unscale) const {
+    const V upstream = e.Scaled(e.y(), y_scale);
     const V share = Fence(e.Exp(shift, power) * inverse);
-    const V slope = MulAdd(-sum, share, e.Scaled(e.y(), y_scale));
+    const V slope = Select(e.x() == peak, Fence(upstream - centre) + rest,
+                           MulAdd(-sum, share, upstream));
     return Select(inverse == 0, 0, e.Scaled(slope, unscale));
   }
 };
 
+// Let c be the mean of the W winners' g, and l the losers' share. A winner's
+// share is p = (1 - l) / W, and the sum of all g is W c plus the losers'. So
+//
+//   g_i - p sum_j g_j = (g_i - c) + (l c - p * the sum of the losers' g).
 template <typename S>
 void Run(Of<MapKind::kLogSoftmaxGrad>, S& s) {
   SumWithUpstream<false>(s);
   s.Map(LogSoftmaxSlopes(), [](auto& z) {
-    return Pack(z.shift, z.power, z.y_scale, InverseOrZero(z.total), z.cross,
-                1 / z.y_scale);
+    const auto c = z.winners_upstream / z.winners;
+    const auto rest = Fence(z.losers_total / z.total) * c -
+                      Fence(z.winner_term / z.total) * z.losers_upstream;
+    return Pack(z.shift, z.power, z.peak, z.y_scale, InverseOrZero(z.total),
+                z.winners_upstream + z.losers_upstream, c, rest, 1 / z.y_scale);
   });
 }
 
