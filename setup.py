@@ -64,12 +64,14 @@ class BuildKernels(build_ext):
                 [source],
                 output_dir=directory,
                 include_dirs=[".", pybind11.get_include()],
+                # The last flag wins, and conda's CXXFLAGS hold an -O2 and a -march.
                 extra_postargs=[
+                    "-g0",
+                    *shlex.split(os.environ.get("CXXFLAGS", "")),
                     *FLAGS["KERNELS"],
                     *flags,
-                    "-g0",
                     "-MMD",
-                    *shlex.split(os.environ.get("CXXFLAGS", "")),
+                    *shlex.split(os.environ.get("SANITIZER_FLAGS", "")),
                 ],
             )
         return str(target)

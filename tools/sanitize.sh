@@ -21,7 +21,9 @@ fi
 # to compile. AddressSanitizer still sees each access.
 lighter="-fno-sanitize=null,object-size,pointer-overflow,vptr,bounds,alignment"
 lighter+=" -fno-sanitize-address-use-after-scope"
-CXXFLAGS="-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all $lighter" \
+# The linker gets CXXFLAGS too. setup.py puts SANITIZER_FLAGS after its own -O3.
+CXXFLAGS="-fsanitize=address,undefined" \
+  SANITIZER_FLAGS="-O1 -g1 -fno-sanitize-recover=all $lighter" \
   "$python" setup.py -q build --build-lib "$out" --build-temp "$out-objects"
 rm -rf "$out/tests"
 cp -r tests pyproject.toml "$out"

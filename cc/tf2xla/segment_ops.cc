@@ -124,7 +124,17 @@ absl::Status SegmentOp::Lower(tf::XlaOpKernelContext* ctx) const {
       std::min(KnownDims(groups)[0], KnownDims(data)[0]) < 0) {
     given[0] = shapes[kDataInput][0];
   }
-  TF_ASSIGN_OR_RETURN(const auto count, ctx->ConstantInputTensor(kCountInput));
+  // The number of segments may be a dynamic size, such as that of tf.unique's
+  // result. The op then runs at its bound.
+  bool has_dynamic_count = false;
+  TF_RETURN_IF_ERROR(
+      ctx->ResolveInputDynamismIntoPred(kCountInput, &has_dynamic_count));
+  TF_ASSIGN_OR_RETURN(
+      const auto count,
+      ctx->ConstantInputTensor(kCountInput,
+                               has_dynamic_count
+                                   ? xla::ValueInferenceMode::kUpperBound
+                                   : xla::ValueInferenceMode::kValue));
   TF_ASSIGN_OR_RETURN(const auto parameter,
                       ctx->ConstantInputTensor(kParameterInput));
   TF_ASSIGN_OR_RETURN(SegmentProblem problem,
@@ -146,6 +156,14 @@ absl::Status SegmentOp::Lower(tf::XlaOpKernelContext* ctx) const {
       xla::PadInDim(AtBounds(data), Scalar(data, 0), 0, 0, rows - stored);
   groups = by_splits ? WithRows(groups, given[0], stored)
                      : WithRows(groups, rows, -1);
+  if (has_dynamic_count && !by_splits) {
+    const XlaOp size = ctx->Input(kCountInput);
+    if (!signature_.is_slopes) sizes[0] = Convert(size, xla::S32);
+    if (problem.groups.grouping == Grouping::kIds) {
+      groups = xla::Select(xla::Lt(groups, Convert(size, TypeOf(groups))),
+                           groups, Full(groups, -1));
+    }
+  }
   const XlaOp last =
       num_inputs() > kLastInput ? AtBounds(ctx->Input(kLastInput)) : XlaOp();
 

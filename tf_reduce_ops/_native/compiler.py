@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import re
 import shlex
 import sys
 import time
@@ -45,6 +47,24 @@ def _run(toolchain: Toolchain, arguments: list[str], directory: Path) -> None:
         ) from None
 
 
+def _options(toolchain: Toolchain) -> list[str]:
+    """Our folders and flags win over the user's.
+
+    conda's CXXFLAGS name a folder that may hold another protobuf or abseil than
+    TensorFlow's. Folders are searched in order, except that -I goes before -isystem.
+    """
+    build = toolchain.build
+    options = [f"-I{SOURCE_ROOT}"]
+    stand_ins = [SOURCE_ROOT / path for path in build.stand_in_directories()]
+    for path in [*build.include_directories(), *stand_ins]:
+        options += ["-isystem", str(path)]
+    options += [re.sub("^-I", "-idirafter", flag) for flag in user_flags()]
+    # CPATH counts as -I, unless a flag names the same folder as one of the system.
+    for folder in filter(None, os.environ.get("CPATH", "").split(os.pathsep)):
+        options += ["-idirafter", folder]
+    return [*options, *toolchain.compile_flags()]
+
+
 def compile_library(toolchain: Toolchain, directory: Path) -> Path:
     """Builds the library in `directory`, reporting progress on stderr."""
     build = toolchain.build
@@ -52,10 +72,7 @@ def compile_library(toolchain: Toolchain, directory: Path) -> Path:
         f"compiling the op library for TensorFlow {build.version} with"
         f" {shlex.join(toolchain.command)}. This takes a minute or two, once."
     )
-    options = [*toolchain.compile_flags(), *user_flags(), f"-I{SOURCE_ROOT}"]
-    stand_ins = [SOURCE_ROOT / path for path in build.stand_in_directories()]
-    for path in [*build.include_directories(), *stand_ins]:
-        options += ["-isystem", str(path)]
+    options = _options(toolchain)
 
     start = time.monotonic()
     objects = [str(directory / f"{i}.o") for i in range(len(flags.OP_SOURCES))]
