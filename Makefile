@@ -28,11 +28,12 @@ $(TOOLS)/.ready: requirements-tools.txt
 
 UV := UV_SYSTEM_CERTS=1 $(TOOLS)/bin/uv
 # The nightly is built on libc++, so it needs the clang that ziglang holds.
-tensorflow = $(if $(filter nightly,$1),tf-nightly ziglang,'tensorflow==$1.*')
+# Legacy Keras, which the patch's tests use, is released in step with TensorFlow.
+tensorflow = $(if $(filter nightly,$1),tf-nightly tf-keras-nightly ziglang,'tensorflow==$1.*' 'tf_keras==$1.*')
 # The oldest TensorFlow gets the oldest Keras. The newest cannot save with 2.17's NumPy 1.
 KERAS_FOR_2.16 := 'keras==3.0.*'
 KERAS_FOR_2.17 := 'keras<3.10'
-$(VENVS)/tf-%/.ready: requirements-dev.txt | $(TOOLS)/.ready
+$(VENVS)/tf-%/.ready: requirements-dev.txt Makefile | $(TOOLS)/.ready
 	$(UV) venv -q --allow-existing -p $(TOOLS)/bin/python $(@D)
 	$(UV) pip install --compile-bytecode -p $(@D) $(call tensorflow,$*) -r requirements-dev.txt \
 		$(KERAS_FOR_$*)

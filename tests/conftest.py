@@ -41,7 +41,7 @@ def pytest_collection_modifyitems(items):
         if (mark := item.get_closest_marker("sampled")) and place % mark.args[0]:
             item.add_marker("slow")
         many = sizes[item.function] >= 8 and item.get_closest_marker("slow")
-        if many and place % 7 != 1:
+        if many and place % 7 != 1 and not item.get_closest_marker("unsampled"):
             item.add_marker("surplus")
 
 

@@ -3,96 +3,10 @@
 Importing this package also gives `tf.math.reduce_euclidean_norm` its XLA kernel.
 """
 
-import sys as _sys
-
-from tf_reduce_ops import _batching, _compat  # noqa: F401  (It registers rules.)
-from tf_reduce_ops._families import gradients as _gradients
-from tf_reduce_ops._families.clipping import clip_by_norm, l2_normalize
-from tf_reduce_ops._families.distances import cdist, cosine_similarity
-from tf_reduce_ops._families.exponentials import reduce_logsumexp
-from tf_reduce_ops._families.extremes import reduce_max, reduce_min
-from tf_reduce_ops._families.global_norms import clip_by_global_norm, global_norm
-from tf_reduce_ops._families.matrix_norms import norm
-from tf_reduce_ops._families.moments import moments, reduce_std, reduce_variance
-from tf_reduce_ops._families.normalizing import layer_norm, rms_norm
-from tf_reduce_ops._families.norms import reduce_euclidean_norm, vector_norm
-from tf_reduce_ops._families.products import reduce_prod
-from tf_reduce_ops._families.segments import (
-    unsorted_segment_euclidean_norm,
-    unsorted_segment_logsumexp,
-    unsorted_segment_max,
-    unsorted_segment_mean,
-    unsorted_segment_min,
-    unsorted_segment_prod,
-    unsorted_segment_softmax,
-    unsorted_segment_std,
-    unsorted_segment_sum,
-    unsorted_segment_variance,
-)
-from tf_reduce_ops._families.softmax import log_softmax, softmax
-from tf_reduce_ops._families.sums import reduce_mean, reduce_sum
-from tf_reduce_ops._generic.reduce import reduce
-from tf_reduce_ops._info import cpu_info
-from tf_reduce_ops._inputs.sparse import stock_gradients as _stock  # noqa: F401
-from tf_reduce_ops._patch.switch import patch, patched, unpatch
-from tf_reduce_ops._sparsify import format_1 as _format_1  # noqa: F401
-from tf_reduce_ops._sparsify.api import pad_sparse, sparsify, to_dense
-from tf_reduce_ops._stock import forms as _forms
-from tf_reduce_ops._stock.mode import stock_ops
+from tf_reduce_ops import _startup
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "cdist",
-    "clip_by_global_norm",
-    "clip_by_norm",
-    "cosine_similarity",
-    "cpu_info",
-    "global_norm",
-    "l2_normalize",
-    "layer_norm",
-    "log_softmax",
-    "moments",
-    "norm",
-    "pad_sparse",
-    "patch",
-    "patched",
-    "reduce",
-    "reduce_euclidean_norm",
-    "reduce_logsumexp",
-    "reduce_max",
-    "reduce_mean",
-    "reduce_min",
-    "reduce_prod",
-    "reduce_std",
-    "reduce_sum",
-    "reduce_variance",
-    "rms_norm",
-    "softmax",
-    "sparsify",
-    "stock_ops",
-    "to_dense",
-    "unpatch",
-    "unsorted_segment_euclidean_norm",
-    "unsorted_segment_logsumexp",
-    "unsorted_segment_max",
-    "unsorted_segment_mean",
-    "unsorted_segment_min",
-    "unsorted_segment_prod",
-    "unsorted_segment_softmax",
-    "unsorted_segment_std",
-    "unsorted_segment_sum",
-    "unsorted_segment_variance",
-    "vector_norm",
-]
-
-_gradients.check_complete()
-_forms.register()
-for _name in __all__:
-    # Their control flow is all on shapes and dtypes. Converting it would only be slow.
-    _compat.skip_autograph(globals()[_name])
-    # A pickle then names the function by its public path, wherever it is defined.
-    globals()[_name].__module__ = __name__
-# Pickles of format 1 name the modules that defined the functions then.
-for _name in ("_clipping", "_reductions", "_sparse.api", "_vector_norm"):
-    _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]
+if _startup.should_load(__path__[0]):
+    from tf_reduce_ops._api import *  # noqa: F403
+    from tf_reduce_ops._api import __all__ as __all__

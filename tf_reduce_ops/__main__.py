@@ -1,103 +1,27 @@
 """`python -m tf_reduce_ops build`, `info` and `run`.
 
-By the time this runs, importing the package has found or compiled the op library.
+TensorFlow has not been imported yet, and `run` leaves that to the script.
 """
 
 from __future__ import annotations
 
 import argparse
-import math
-import platform
-import runpy
-import shlex
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
-import tensorflow as tf
-
-import tf_reduce_ops as tro
-from tf_reduce_ops import _cpu, _ops
-from tf_reduce_ops._native import cache, loader
-from tf_reduce_ops._native.flags import TensorFlowBuild
-from tf_reduce_ops._patch.switch import patched_names
-
-
-def build(directory: Path | None) -> None:
-    if directory is None:
-        print(_ops.LIBRARY_PATH)
-        return
-    target = directory / loader.bundled_path(TensorFlowBuild.installed()).name
-    if not cache.is_whole(_ops.LIBRARY_PATH):
-        raise SystemExit(
-            "Unset TF_REDUCE_OPS_LIBRARY: only our own builds can be bundled."
-        )
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        data = _ops.LIBRARY_PATH.read_bytes()
-        # Another process may have the old file mapped, so it is never written to,
-        # and stays in place unless it differs.
-        if not target.exists() or target.read_bytes() != data:
-            with cache.staged(data, target, 0o755) as partial:
-                partial.replace(target)
-    except OSError as error:
-        raise SystemExit(
-            f"Cannot write the op library to {directory}: {error}"
-        ) from None
-    print(target)
-
-
-def _check(norm: Callable[[tf.Tensor], tf.Tensor]) -> str:
-    try:
-        got = float(norm(tf.constant([3e20, -4e20])))
-    except tf.errors.OpError as error:
-        return f"FAILED: {error.message}"
-    return "ok" if math.isclose(got, 5e20, rel_tol=1e-6) else f"FAILED: {got} for 5e20"
-
-
-def _describe_origin() -> str:
-    origin = cache.read_origin(_ops.LIBRARY_PATH)
-    if origin is None:
-        return "unknown"
-    return f"{shlex.join([*origin.command, *origin.flags])}, on {origin.c_library}"
+from tf_reduce_ops import _launch
 
 
 def info() -> None:
-    jit = tf.function(jit_compile=True, autograph=False)
-    checks = {
-        "eager": _check(tro.reduce_euclidean_norm),
-        "jit": _check(jit(lambda x: tro.reduce_euclidean_norm(x))),
-        "stock op under jit": _check(jit(lambda x: tf.math.reduce_euclidean_norm(x))),
-    }
-    with tro.patched():
-        checks["tf.norm, patched"] = _check(tf.norm)
-    sets = ", ".join(_cpu.instruction_sets())
-    fault = _ops.REGISTRY_FAULT
-    lines = {
-        "tf_reduce_ops": tro.__version__,
-        "TensorFlow": TensorFlowBuild.installed().identity,
-        "Python": platform.python_version(),
-        "op library": _ops.LIBRARY_PATH,
-        "built with": _describe_origin(),
-        "kernel registry": f"NOT IN USE: {fault}" if fault else "in use",
-        "instruction set": f"{_cpu.instruction_set()} (of {sets})",
-        "GPUs": len(tf.config.list_physical_devices("GPU")),
-        **{f"check, {name}": outcome for name, outcome in checks.items()},
-    }
-    for name, value in lines.items():
-        print(f"{name + ':':27}{value}")
-    print("tro.patch() covers:", *patched_names(), sep="\n  ")
-    if fault or set(checks.values()) != {"ok"}:
-        raise SystemExit(1)
+    from tf_reduce_ops import _commands
+
+    _commands.info()
 
 
-def run(script: str, arguments: list[str]) -> None:
-    """As `python script arguments` would, but patched."""
-    sys.argv = [script, *arguments]
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = str(Path(script).resolve().parent)
-    tro.patch()
-    runpy.run_path(script, run_name="__main__")
+def build(directory: Path | None, bundle: bool) -> None:
+    from tf_reduce_ops import _commands
+
+    _commands.build(directory, bundle)
 
 
 def main() -> None:
@@ -110,30 +34,39 @@ def main() -> None:
     place = builder.add_mutually_exclusive_group()
     place.add_argument(
         "--bundle",
-        dest="output",
-        action="store_const",
-        const=loader.BUNDLED,
+        action="store_true",
         help="also copy it into the installed package, where every user finds it",
     )
     place.add_argument("--output", type=Path, help="also copy it to this directory")
-    runner = commands.add_parser("run", help="run a script under tro.patch()")
-    runner.add_argument(
-        "command_line",
-        nargs=argparse.PARSER,
-        metavar="script",
-        help="and its arguments",
+    runner = commands.add_parser(
+        "run",
+        help="run a script or a module under tro.patch()",
+        usage="%(prog)s [-h] (script | -m module) [arguments]",
     )
-    args = parser.parse_args()
+    program = runner.add_mutually_exclusive_group(required=True)
+    program.add_argument("script", nargs="?", help="a file, as for `python script`")
+    program.add_argument("-m", dest="module", help="a module, as for `python -m`")
+
+    # All that follows the script or the module is its own, options too.
+    words = sys.argv[1:]
+    own = len(words)
+    if words[:1] == ["run"]:
+        own = 3 if words[1:2] in (["-m"], ["--"]) else 2
+    args = parser.parse_args(words[:own])
     if args.command == "info":
         info()
-    elif args.command == "run":
-        script, *arguments = args.command_line
-        if not Path(script).exists():
-            runner.error(f"there is no script {script}")
-        run(script, arguments)
+    elif args.command == "build":
+        build(args.output, args.bundle)
+    elif args.module is not None:
+        _launch.run(args.module, words[own:], is_module=True)
+    elif Path(args.script).exists():
+        _launch.run(args.script, words[own:], is_module=False)
     else:
-        build(args.output)
+        runner.error(f"there is no script {args.script}")
 
 
 if __name__ == "__main__":
+    if "tf_reduce_ops._api" not in sys.modules:
+        # See `_startup`. The next import of the package is to load all of it.
+        del sys.modules["tf_reduce_ops"]
     main()

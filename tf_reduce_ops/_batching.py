@@ -14,6 +14,7 @@ from tf_reduce_ops import _compat, _ops, _shapes
 from tf_reduce_ops._families import global_norms
 from tf_reduce_ops._families.fused import Call
 from tf_reduce_ops._inputs.segments import Segments
+from tf_reduce_ops._stock import marks
 
 
 def _shifted_axes(axes: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
@@ -212,17 +213,26 @@ def _batch_first_occurrence(batch: _compat.PforInput) -> Any:
     return _compat.stacked(positions - starts, True)
 
 
+def _register(op_type: str, rule: Callable[[_compat.PforInput], Any]) -> None:
+    """For one of our ops, whose batched form is marked if the node is."""
+
+    def inherit(batch: _compat.PforInput) -> Any:
+        return marks.inherited(lambda _: rule(batch))(batch.op)
+
+    _compat.register_batching_rule(op_type, inherit)
+
+
 for _op in _ops.TABLE.values():
-    _compat.register_batching_rule(_op.type, functools.partial(_batch, _op))
+    _register(_op.type, functools.partial(_batch, _op))
 for _map in _ops.MAPS.values():
-    _compat.register_batching_rule(_map.type, functools.partial(_batch_map, _map))
+    _register(_map.type, functools.partial(_batch_map, _map))
 for _type in _ops.LIST_TYPES:
-    _compat.register_batching_rule(_type, _batch_list)
+    _register(_type, _batch_list)
 for _type in ("TroDistances", "TroDistancesGrad"):
-    _compat.register_batching_rule(_type, _batch_distances)
+    _register(_type, _batch_distances)
+for _type in ("TroSegmentReduce", "TroSegmentSlopes"):
+    _register(_type, _batch_segments)
+_register("TroFirstOccurrence", _batch_first_occurrence)
 _compat.register_batching_rule("EuclideanNorm", _batch_stock_norm)
-_compat.register_batching_rule("TroFirstOccurrence", _batch_first_occurrence)
 for _type in ("Svd", "XlaSvd"):
     _compat.register_batching_rule(_type, _batch_svd)
-for _type in ("TroSegmentReduce", "TroSegmentSlopes"):
-    _compat.register_batching_rule(_type, _batch_segments)

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from types import FrameType
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.autograph.impl import api as _autograph
-from tensorflow.python.distribute import mirrored_run
+from tensorflow.python.distribute import device_util, mirrored_run
+from tensorflow.python.eager import context as _context
+from tensorflow.python.eager import record as _record
 from tensorflow.python.eager.polymorphic_function import function_context
+from tensorflow.python.framework import op_def_registry, weak_tensor
 from tensorflow.python.framework import ops as _ops
 from tensorflow.python.ops import (
     control_flow_util,
@@ -21,10 +28,15 @@ from tensorflow.python.ops import (
 )
 from tensorflow.python.ops.parallel_for import pfor as _pfor
 from tensorflow.python.saved_model import function_deserialization
-from tensorflow.python.util import dispatch, nest
+from tensorflow.python.util import dispatch, nest, tf_stack
 
 PforInput = Any
 CompositeTensor: Any = tf.__internal__.CompositeTensor
+WeakTensor: Any = weak_tensor.WeakTensor
+convert_to_tensor = _ops.convert_to_tensor
+"""Without dispatch, by which legacy Keras would make a layer of the conversion."""
+op_def = op_def_registry.get
+stop_recording = _record.stop_recording
 stacked = _pfor.wrap
 create_op = _pfor._create_op
 """Adds an op to the graph being traced, and records it on the active tapes."""
@@ -130,8 +142,27 @@ def keep_callback(callback: Callable[..., Any]) -> None:
     graph._py_funcs_used_in_graph = [*kept, callback]
 
 
+def keep_with_graphs(value: Any) -> None:
+    """Keeps a value alive as long as any of the graphs that are being traced."""
+    graph = tf.compat.v1.get_default_graph()
+    while True:
+        graph._tf_reduce_ops_kept = getattr(graph, "_tf_reduce_ops_kept", [])
+        graph._tf_reduce_ops_kept.append(value)
+        if not (graph.building_function and graph.outer_graph.building_function):
+            return
+        graph = graph.outer_graph
+
+
+def set_attr(node: tf.Operation, name: str, value: Any) -> None:
+    node._set_attr(name, value)
+
+
 def set_int_attr(node: tf.Operation, name: str, value: int) -> None:
-    node._set_attr(name, tf.compat.v1.AttrValue(i=value))
+    set_attr(node, name, tf.compat.v1.AttrValue(i=value))
+
+
+def add_control_input(node: tf.Operation, source: tf.Operation) -> None:
+    node._add_control_input(source)
 
 
 def follow_autograph(fn: Callable[..., Any]) -> Callable[..., Any]:
@@ -270,3 +301,102 @@ def convert_arguments_of_loaded_functions(convert: Callable[[Any, Any], Any]) ->
         return call(function, tf.nest.pack_sequence_as(specs, converted))
 
     function_deserialization._call_concrete_function = converting
+
+
+def promotion_mode() -> Hashable:
+    """False unless NumPy behaviour has changed how TensorFlow promotes dtypes."""
+    mode = _ops.get_dtype_conversion_mode()
+    return mode != _ops.PromoMode.OFF and mode
+
+
+@contextlib.contextmanager
+def off_the_record() -> Iterator[None]:
+    """Ops in this block reach neither a tape nor the graph that is being traced."""
+    with stop_recording(), contextlib.ExitStack() as stack:
+        if not tf.executing_eagerly():
+            stack.enter_context(tf.__internal__.FuncGraph("scratch").as_default())
+        yield
+
+
+def source_line(frame: FrameType) -> tuple[str, int]:
+    """Where the frame is in the user's file, even if AutoGraph has rewritten that."""
+    place = frame.f_code.co_filename, frame.f_lineno
+    mapper = tf_stack._source_mapper_stacks[tf_stack._get_thread_key()][-1]
+    origin = mapper.get_effective_source_map().get(place)
+    return place if origin is None else (origin[0], origin[1])
+
+
+def current_device() -> str:
+    """The device scope that an op would get now. It may be empty or partial."""
+    if tf.executing_eagerly():
+        return _context.context().device_name
+    return device_util.current() or ""
+
+
+def has_remote_workers() -> bool:
+    """Whether this process has connected to a cluster, to run functions there."""
+    return _context.context()._server_def is not None
+
+
+def has_collective_workers() -> bool:
+    return _context.context()._collective_ops_server_def is not None
+
+
+def uses_dtensor() -> bool:
+    api = sys.modules.get("tensorflow.dtensor.python.api")
+    return getattr(api, "_dtensor_singleton", None) is not None
+
+
+def pluggable_devices() -> list[tf.config.PhysicalDevice]:
+    tf.config.list_physical_devices()  # This fills the list.
+    return _context.context()._pluggable_devices
+
+
+def edit_stored_graphs(edit: Callable[[Any], bool]) -> None:
+    """Calls `edit` on the `GraphDef` of each SavedModel, meta graph or frozen graph.
+
+    That is a copy of the graph, which `edit` may change. It says whether it did.
+    """
+    from tensorflow.python.framework import convert_to_constants, graph_io, meta_graph
+    from tensorflow.python.saved_model import save
+
+    def edit_meta_graph(stored: Any) -> None:
+        if edit(stored.graph_def):
+            ops = meta_graph.stripped_op_list_for_graph(stored.graph_def)
+            stored.meta_info_def.stripped_op_list.CopyFrom(ops)
+
+    def after(owner: Any, name: str, then: Callable[[Any], Any]) -> None:
+        function = getattr(owner, name)
+
+        @functools.wraps(function)
+        def call_and_edit(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            then(result)
+            return result
+
+        setattr(owner, name, call_and_edit)
+
+    after(save, "_build_meta_graph", lambda result: edit_meta_graph(result[0]))
+    after(meta_graph, "create_meta_graph_def", edit_meta_graph)
+    after(convert_to_constants, "_replace_variables_by_constants", lambda r: edit(r[0]))
+
+    write = graph_io.write_graph
+
+    @functools.wraps(write)
+    def write_graph(graph_or_graph_def: Any, *args: Any, **kwargs: Any) -> Any:
+        graph = graph_or_graph_def
+        if isinstance(graph, tf.Graph):
+            graph = graph.as_graph_def()
+        if isinstance(graph, tf.compat.v1.GraphDef):  # Any message can be written.
+            edit(graph := copy.deepcopy(graph))
+        return write(graph, *args, **kwargs)
+
+    for owner in (graph_io, tf.io, tf.compat.v1.io, tf.compat.v1.train):
+        owner.write_graph = write_graph
+
+
+def wrap_lite_conversions(wrap: Callable[[Callable[..., Any]], Any]) -> None:
+    """Wraps the method through which `convert` of each LiteRT converter passes."""
+    if lite := sys.modules.get("tensorflow.lite.python.lite"):
+        base = lite.TFLiteConverterBase
+        base._convert_and_export_metrics = wrap(base._convert_and_export_metrics)

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_reduce_ops._native import loader
+from tf_reduce_ops._stock import marks
 from tf_reduce_ops._stock import mode as stock_mode
 
 _WRAPPERS, LIBRARY_PATH, REGISTRY_FAULT = loader.load()
@@ -33,9 +34,17 @@ def _wrapper(op_type: str) -> Callable[..., Any]:
 def _add(op_type: str, *inputs: Any, name: str | None = None, **attrs: Any) -> Any:
     """The one way in which our ops come to be run or traced."""
     if not stock_mode.is_on():
-        return _wrapper(op_type)(*inputs, name=name, **attrs)
+        results = _wrapper(op_type)(*inputs, name=name, **attrs)
+        if marks.is_on():
+            marks.mark(results)
+        return results
     with tf.name_scope(name or op_type.removeprefix("Tro")):
         return STOCK_FORMS[op_type](*inputs, **attrs)
+
+
+def gradient(op_type: str) -> Callable[[Callable[..., Any]], Any]:
+    """`tf.RegisterGradient`, for one of our ops."""
+    return lambda rule: tf.RegisterGradient(op_type)(marks.inherited(rule))
 
 
 first_occurrence = functools.partial(_add, "TroFirstOccurrence")

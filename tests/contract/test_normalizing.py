@@ -256,7 +256,8 @@ def exact_softmax_gradients(x, g):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "gap"), [("float16", 7), ("bfloat16", 40), ("float32", 60), ("float64", 60)]
+    ("dtype", "gap"),
+    [("float16", 7), ("bfloat16", 40), ("float32", 60), ("float64", 60)],
 )
 def test_softmax_gradients_keep_the_small_term_of_a_winner(dtype, gap, kernel_mode):
     x = np.array([[gap, 0, -1], [-2, 300 + gap, 300], [gap, 0, gap]]).astype(dtype)

@@ -163,7 +163,7 @@ def _run(
     op: _ops.MapOp, x: tf.Tensor, axes: Axes, limit: tf.Tensor, name: str | None
 ) -> tf.Tensor:
     """The kernels take real input, with one limit for each slice."""
-    if not _is_one_per_slice(limit, x, axes):
+    if not is_one_per_slice(limit, x, axes):
         with tf.name_scope(name or op.key):
             f = Folding(x, axes)
             # This fails at run time if the limit would enlarge the result.
@@ -181,7 +181,7 @@ def _run(
     return op([x], axes, None, [limit], (), None, name)[0]
 
 
-def _is_one_per_slice(limit: tf.Tensor, x: tf.Tensor, axes: Axes) -> bool:
+def is_one_per_slice(limit: tf.Tensor, x: tf.Tensor, axes: Axes | None) -> bool:
     if limit.shape.rank == 0:
         return True
     if None in (limit.shape.rank, x.shape.rank) or not isinstance(axes, tuple):

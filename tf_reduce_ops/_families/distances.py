@@ -158,7 +158,7 @@ def _fit_to_be_summed(
     return tf.cast(a, tf.float32), tf.cast(b, tf.float32)
 
 
-@tf.RegisterGradient(_COSINE.type)
+@_ops.gradient(_COSINE.type)
 def _cosine_gradient(node: tf.Operation, upstream: Any) -> list[Any]:
     a, b, axes, *masks = node.inputs
     upstream = tf.convert_to_tensor(upstream)
@@ -263,7 +263,7 @@ def _plain_cosine_gradient(call: Call) -> list[tf.Tensor]:
 fused.backward_formula(_COSINE_GRAD, _plain_cosine_gradient)
 
 
-@tf.RegisterGradient("TroDistances")
+@_ops.gradient("TroDistances")
 def _distances_gradient(node: tf.Operation, upstream: Any) -> list[Any]:
     upstream = tf.convert_to_tensor(upstream)
     gradients = [
@@ -275,7 +275,7 @@ def _distances_gradient(node: tf.Operation, upstream: Any) -> list[Any]:
     return [*gradients, None]
 
 
-@tf.RegisterGradient("TroDistancesGrad")
+@_ops.gradient("TroDistancesGrad")
 def _distances_second_gradient(node: tf.Operation, upstream: Any) -> list[Any]:
     """This goes by the plain formula, which stores the differences."""
     a, b, order, weights = node.inputs

@@ -7,6 +7,7 @@ derivatives of the backward op, and serves whatever the kernels do not take.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -137,7 +138,19 @@ def backward_formula(op: _ops.MapOp, formula: Formula) -> None:
             )
         )
 
-    tf.RegisterGradient(op.type)(gradient)
+    _ops.gradient(op.type)(gradient)
+
+
+def backward_through(forward: Formula, call: Call) -> list[tf.Tensor]:
+    """What a backward op gives, as the derivative of a form of its forward op."""
+    x, upstream = call.elements
+    op = _ops.MAPS[call.op.key.removesuffix("_grad")]
+    shape = _shapes.kept_shape(x, call.axes)
+    given = [_shapes.broadcast(value, shape) for value in call.given]
+    call = dataclasses.replace(call, op=op, elements=[x], given=given)
+    return pull_back(
+        lambda arrays: forward(call.with_arrays(arrays)), call.arrays(), [upstream]
+    )
 
 
 Plain = Callable[[Call], tf.Tensor]
@@ -173,15 +186,6 @@ def _register(op: _ops.MapOp, plain: Plain) -> None:
         )
         return [f.restore(plain(folded))]
 
-    def plain_backward(call: Call) -> list[tf.Tensor]:
-        x, upstream = call.elements
-        shape = _shapes.kept_shape(x, call.axes)
-        given = [_shapes.broadcast(value, shape) for value in call.given]
-        call = dataclasses.replace(call, op=op, elements=[x], given=given)
-        return pull_back(
-            lambda arrays: forward(call.with_arrays(arrays)), call.arrays(), [upstream]
-        )
-
     def gradient(node: tf.Operation, upstream: Any) -> list[Any]:
         call = Call.of(op, node, node.inputs)
         elements = [call.x, tf.convert_to_tensor(upstream)]
@@ -192,5 +196,5 @@ def _register(op: _ops.MapOp, plain: Plain) -> None:
         return call.by_input(results)
 
     FORMULAS[op] = forward
-    backward_formula(backward, plain_backward)
-    tf.RegisterGradient(op.type)(gradient)
+    backward_formula(backward, functools.partial(backward_through, forward))
+    _ops.gradient(op.type)(gradient)

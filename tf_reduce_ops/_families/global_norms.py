@@ -195,4 +195,4 @@ def _gradient(node: tf.Operation, *upstream: Any) -> list[tf.Tensor]:
 
 
 for _type in _ops.LIST_TYPES:
-    tf.RegisterGradient(_type)(_gradient)
+    _ops.gradient(_type)(_gradient)

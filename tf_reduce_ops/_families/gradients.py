@@ -136,7 +136,7 @@ def _register(
         s = Slices(call.x, call.axes, call.mask, op, call.parameter)
         return [_apply(rule, s, call.given[-op.outputs :])]
 
-    tf.RegisterGradient(op.type)(gradient)
+    _ops.gradient(op.type)(gradient)
     if backward is not None:
         fused.backward_formula(backward, formula)
 

@@ -49,7 +49,7 @@ def _op_of(node: tf.Operation) -> _ops.Op:
     return _ops.TABLE[tf.compat.as_str(node.get_attr("kind"))]
 
 
-@tf.RegisterGradient("TroSegmentReduce")
+@_ops.gradient("TroSegmentReduce")
 def _reduce_gradient(node: tf.Operation, *given: Any) -> list[Any]:
     op, segments = _op_of(node), Segments.of(node)
     x, _, _, parameter, _ = node.inputs
@@ -65,7 +65,7 @@ def _reduce_gradient(node: tf.Operation, *given: Any) -> list[Any]:
     return [slopes, *[None] * 4]
 
 
-@tf.RegisterGradient("TroSegmentSlopes")
+@_ops.gradient("TroSegmentSlopes")
 def _slopes_gradient(node: tf.Operation, given: Any) -> list[Any]:
     op, segments = _op_of(node), Segments.of(node)
     x, _, _, parameter, *upstream = node.inputs

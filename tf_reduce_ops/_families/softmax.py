@@ -7,13 +7,13 @@ import math
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _wide
+from tf_reduce_ops import _arguments, _logits, _ops, _wide
 from tf_reduce_ops._arguments import AxisLike, TensorLike
 from tf_reduce_ops._families.fused import Call, formula_of
 from tf_reduce_ops._inputs import ragged
 from tf_reduce_ops._inputs.segments import Members, Segments
 
-_SOFTMAX, _LOG_SOFTMAX = _ops.MAPS["softmax"], _ops.MAPS["log_softmax"]
+SOFTMAX, LOG_SOFTMAX = _ops.MAPS["softmax"], _ops.MAPS["log_softmax"]
 
 
 def softmax(
@@ -35,7 +35,8 @@ def softmax(
 
     Returns:
       A tensor like `logits`. A slice that is all masked or all -inf gives zeros, with a
-      zero gradient. One that holds NaN or +inf gives NaN.
+      zero gradient. One that holds NaN or +inf gives NaN. Keras's cross-entropies find
+      the logits behind a result over the last axis with no mask.
 
     Raises:
       TypeError: If an argument has a type or dtype that is not allowed.
@@ -46,7 +47,12 @@ def softmax(
     [[0.5 0.  0.5]
      [0.  0.  0. ]]
     """
-    return _run(_SOFTMAX, logits, axis, name, where)
+    if not isinstance(logits, tf.RaggedTensor):
+        logits = _arguments.float_tensor(logits, "logits")
+    y = run(SOFTMAX, logits, axis, name, where)
+    if where is None and is_over_last_axis(logits, axis):
+        _logits.remember(y, logits)
+    return y
 
 
 def log_softmax(
@@ -78,10 +84,18 @@ def log_softmax(
     >>> print(f"{tro.log_softmax([0.0, -20.0])[0]:.2e}")
     -2.06e-09
     """
-    return _run(_LOG_SOFTMAX, logits, axis, name, where)
+    return run(LOG_SOFTMAX, logits, axis, name, where)
 
 
-def _run(
+def is_over_last_axis(x: TensorLike, axis: AxisLike) -> bool:
+    if not isinstance(x, tf.Tensor):
+        return False
+    rank = x.shape.rank
+    axes = _arguments.known_axes(-1 if axis is None else axis, rank)
+    return isinstance(axes, tuple) and axes == ((rank or 0) - 1,)
+
+
+def run(
     op: _ops.MapOp,
     logits: TensorLike,
     axis: AxisLike,
@@ -95,7 +109,7 @@ def _run(
                 logits,
                 -1 if axis is None else axis,
                 where,
-                lambda x, axes, mask: _run(op, x, axes, None, mask),
+                lambda x, axes, mask: run(op, x, axes, None, mask),
                 functools.partial(softmax_of_segments, op=op),
             )
     x = _arguments.float_tensor(logits, "logits")
@@ -104,9 +118,9 @@ def _run(
 
 
 def softmax_of_segments(
-    x: tf.Tensor, segments: Segments, op: _ops.MapOp = _SOFTMAX
+    x: tf.Tensor, segments: Segments, op: _ops.MapOp = SOFTMAX
 ) -> tf.Tensor:
-    if op is _SOFTMAX and x.dtype != tf.float64:
+    if op is SOFTMAX and x.dtype != tf.float64:
         # The gradient goes by the result, which must not have been rounded to 16 bits.
         shares = segments.slopes(_ops.TABLE["logsumexp"], tf.cast(x, tf.float32), None)
         return tf.cast(shares, x.dtype)
@@ -114,7 +128,7 @@ def softmax_of_segments(
     return _softmax(Call(op, [x], members, mask=members.mask))
 
 
-@formula_of(_SOFTMAX, _LOG_SOFTMAX)
+@formula_of(SOFTMAX, LOG_SOFTMAX)
 def _softmax(call: Call) -> tf.Tensor:
     x = _wide.where(call.mask, _wide.widen(call.x), -math.inf)
     peak = tf.stop_gradient(_wide.reduce(_ops.MAX, x, call.axes))
@@ -123,7 +137,7 @@ def _softmax(call: Call) -> tf.Tensor:
     total = functools.partial(_wide.reduce, _ops.SUM, axes=call.axes)
     gaps = _wide.tied_to_winner(gaps, total)
     terms = tf.exp(gaps)
-    if call.op is _SOFTMAX:
+    if call.op is SOFTMAX:
         y = terms / _wide.where(~empty, total(terms), 1)
         return _wide.cast(_wide.where(call.mask, y), call.x.dtype)
     # One winner's 1 stays out of the sum, where it would round the small terms away.

@@ -1,12 +1,12 @@
-"""Keras 3's layers, ops and optimizers, where they do not call TensorFlow's functions.
+"""Keras 3's layers, ops, losses and optimizers, where they do not call TensorFlow's.
 
-`keras.ops.softmax`, `log_softmax`, `logsumexp`, `moments`, `var` and `std`, and an
-optimizer's `clipnorm`, do call them. The rest is replaced below Keras's handling of
-symbolic tensors, so models, configs and weights are as stock's.
+Each is replaced below Keras's handling of symbolic tensors, so models, configs and
+weights are as stock's.
 """
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,40 +14,77 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments
-from tf_reduce_ops._families import matrix_norms, normalizing, norms, softmax
-from tf_reduce_ops._patch import tensorflow_functions
-from tf_reduce_ops._patch.targets import Target, dense, require
+from tf_reduce_ops._families import (
+    distances,
+    matrix_norms,
+    moments,
+    normalizing,
+    norms,
+    softmax,
+)
+from tf_reduce_ops._patch import (
+    arguments,
+    keras_formulas,
+    tensorflow_clipping,
+    tensorflow_functions,
+)
+from tf_reduce_ops._patch.arguments import exports_badly_if, rare_if
+from tf_reduce_ops._patch.keras_formulas import at_least_float32
+from tf_reduce_ops._patch.targets import Declined, Delegated, Reason, Target, require
 
 _RELEASE = tuple(int(part) for part in keras.__version__.split(".")[:2])
+_SOFTMAX_THRESHOLDS_ITS_MASK = "greater" in keras.layers.Softmax.call.__code__.co_names
 
 
-def _input(x: Any) -> tf.Tensor:
+def _tensor(x: Any) -> tf.Tensor:
     """Keras gives arrays and lists dtypes by rules of its own."""
-    require(not isinstance(x, keras.KerasTensor) and hasattr(x, "dtype"))
-    converted = dense(keras.ops.convert_to_tensor(x))
-    require(converted.shape.rank and converted.dtype == x.dtype)
-    return converted
+    if isinstance(x, tf.Tensor):
+        return x
+    require(not isinstance(x, keras.KerasTensor), Reason.KIND)
+    rare_if(not isinstance(x, (keras.Variable, tf.Variable)))
+    if isinstance(x, (tf.SparseTensor, tf.RaggedTensor)):
+        raise Declined(Reason.KIND)
+    return arguments.tensor(keras.ops.convert_to_tensor(x))
+
+
+def _input(x: Any, complex_too: bool = False) -> tf.Tensor:
+    """Integers become floats. Which ones differs by release, so stock is asked."""
+    x = _tensor(x)
+    if x.dtype.is_integer or x.dtype == tf.bool:
+        rare_if(True)
+        x = tf.cast(x, tf.float64 if x.dtype.size == 8 else tf.float32)
+    arguments.check_dtype(x.dtype, complex_too)
+    rare_if(x.dtype.is_complex or not x.shape.rank)
+    return x
 
 
 def _axes(axis: Any, x: tf.Tensor) -> tuple[int, ...]:
-    given = axis if isinstance(axis, (list, tuple)) else [axis]
-    require(given and all(type(a) is int for a in given))
-    return _arguments.constant_axes(list(given), x.shape.rank)
+    require(x.shape.rank is not None, Reason.KIND)
+    rare_if(axis is None)
+    axes = tuple(range(x.shape.rank)) if axis is None else arguments.axes(axis, x)
+    require(isinstance(axes, tuple))
+    rare_if(not axes)
+    return axes
 
 
-def _weights(value: Any, x: tf.Tensor, axes: tuple[int, ...]) -> tf.Tensor | None:
-    if value is None:
-        return None
-    require(all(x.shape[a] is not None for a in axes))  # Otherwise it may broadcast.
-    weights = _input(value)
-    widest = tf.float32 if x.dtype.size == 2 else x.dtype
-    return weights if weights.dtype in (x.dtype, widest) else tf.cast(weights, widest)
+def _at_least_vector(x: tf.Tensor) -> tf.Tensor:
+    return x[None] if x.shape.rank == 0 else x
 
 
 def _epsilon(epsilon: Any) -> float:
-    require(epsilon is None or type(epsilon) in (int, float))
-    return keras.config.epsilon() if epsilon is None else epsilon
+    if epsilon is None:
+        return keras.config.epsilon()
+    if type(epsilon) not in (int, float):
+        rare_if(True)
+        epsilon = tf.get_static_value(arguments.tensor(epsilon, tf.float64))
+        require(epsilon is not None and epsilon.size == 1 and epsilon.dtype.kind != "O")
+        epsilon = epsilon.item()
+    require(isinstance(epsilon, (int, float)) and 0 <= epsilon < math.inf)
+    return float(epsilon)
+
+
+def _weights(value: Any) -> tf.Tensor | None:
+    return None if value is None else _input(value)
 
 
 def _layer_normalization(
@@ -58,11 +95,18 @@ def _layer_normalization(
     epsilon: Any = None,
     rms_scaling: bool = False,
 ) -> tf.Tensor:
-    require(not rms_scaling)  # It scales by the variance, which no op of ours does.
-    x = _input(x)
-    axes = _axes(axis, x)
-    scale, offset = (_weights(value, x, axes) for value in (gamma, beta))
-    return normalizing.layer_norm(x, scale, offset, axes, _epsilon(epsilon))
+    x = arguments.floats(_tensor(x))
+    axes, epsilon, gamma = _axes(axis, x), _epsilon(epsilon), _weights(gamma)
+    if not rms_scaling:
+        return keras_formulas.layer_norm(x, gamma, _weights(beta), axes, epsilon)
+    rare_if(not keras_formulas.fits_axes(gamma, x, axes))
+    # Despite its name, this divides by sqrt(variance + epsilon).
+    y = at_least_float32(x)
+    std = moments.reduce_std(y, axes, True)
+    y /= norms.vector_norm(tf.stack([std, tf.zeros_like(std) + epsilon**0.5]), 2, 0)
+    if gamma is not None:
+        y *= keras_formulas.along_axes(gamma, y, axes)
+    return tf.cast(y, x.dtype)
 
 
 def _call_layer_normalization(self: Any, inputs: Any) -> tf.Tensor:
@@ -78,63 +122,145 @@ def _call_layer_normalization(self: Any, inputs: Any) -> tf.Tensor:
 def _rms_normalization(
     x: Any, scale: Any = None, axis: Any = -1, epsilon: Any = None
 ) -> tf.Tensor:
-    x = _input(x)
-    axes, rank = _axes(axis, x), x.shape.rank
-    if type(scale) is int and scale == 1:  # The default in Keras 3.9.
-        scale = None
+    x = _at_least_vector(arguments.floats(_tensor(x)))
+    axes, epsilon = _axes(axis, x), _epsilon(epsilon)
+    # The default was 1 in Keras 3.9.
+    scale = None if type(scale) is int and scale == 1 else _weights(scale)
     # Keras broadcasts the scale from the right, whatever the axes.
-    require(scale is None or min(axes) == rank - len(axes))
-    return normalizing.rms_norm(x, _weights(scale, x, axes), axes, _epsilon(epsilon))
+    are_last = all(a >= x.shape.rank - len(axes) for a in axes)
+    if scale is None or (are_last and keras_formulas.fits_axes(scale, x, axes)):
+        return normalizing.rms_norm(
+            x, keras_formulas.as_weights(scale, x), axes, epsilon
+        )
+    y = normalizing.rms_norm(at_least_float32(x), None, axes, epsilon)
+    return tf.cast(y * tf.cast(scale, y.dtype), x.dtype)
 
 
 def _normalize(x: Any, axis: Any = -1, order: Any = 2, epsilon: Any = None) -> Any:
-    """Other orders reach our kernels through `_norm`."""
-    x, floor = _input(x), _epsilon(epsilon)
-    require(type(order) is int and order == 2 and floor >= 0)
-    axes = None if axis is None else _axes(axis, x)
-    return tensorflow_functions.l2_normalize(x, axes, floor * floor)
+    if not (isinstance(order, int) and order == 2):
+        raise Delegated  # To `keras.ops.norm`.
+    x = _at_least_vector(_input(x))
+    # Only the square of epsilon is used.
+    floor = _epsilon(abs(epsilon) if type(epsilon) is float else epsilon) ** 2
+    return tensorflow_functions.l2_normalize(x, axis, floor)
 
 
 def _call_unit_normalization(self: Any, inputs: Any) -> tf.Tensor:
     """Until it came to call `normalize`, its epsilon was a floor for the square."""
     x = tf.cast(_input(inputs), self.compute_dtype)
-    return tensorflow_functions.l2_normalize(x, _axes(self.axis, x), 1e-12)
+    return tensorflow_functions.l2_normalize(x, self.axis, 1e-12)
 
 
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x = _input(x)
+    x, keepdims = _input(x, complex_too=True), arguments.flag(keepdims)
+    require(x.shape.rank is not None, Reason.KIND)
     axes = tuple(range(x.shape.rank)) if axis is None else _axes(axis, x)
-    require(type(keepdims) is bool)
+    require(len(axes) in (1, 2))
+    default = 2.0 if len(axes) == 1 else "fro"
+    order = default if ord is None else tensorflow_functions.order_of(ord)
+    tensorflow_functions.note_export_of_norm(x, order, len(axes) == 2)
     if len(axes) == 1:
-        require(ord is None or (type(ord) in (int, float) and ord > 0))
-        return norms.vector_norm(x, 2 if ord is None else ord, axes, keepdims)
-    # The releases differ in the shapes that they give to the other matrix norms.
-    require(ord is None or ord == "fro")
-    return matrix_norms.norm(x, "fro", axes, keepdims)
+        require(not isinstance(order, str))
+        return norms.vector_norm(x, order, axes, keepdims)
+    if order in (-1, -math.inf):
+        along, among = axes if order == -1 else axes[::-1]
+        sums = norms.vector_norm(x, 1, along, True)
+        y = norms.vector_norm(sums, -math.inf, among, True)
+        return y if keepdims else tf.squeeze(y, axes)
+    require(order != -2, Reason.NORM)
+    require(order in ("fro", "nuc", 1, 2, math.inf))
+    if order not in (2, "nuc"):
+        return matrix_norms.norm(x, order, axes, keepdims)
+    require(x.dtype.size > 2)  # Stock has no 16-bit decomposition.
+    y = matrix_norms.norm(x, order, axes)
+    # Keras puts the axes back one by one, as they were given.
+    for a in (axes if axis is None else axis) if keepdims else ():
+        y = tf.expand_dims(y, a)
+    return y
+
+
+def _cdist(x: Any, y: Any) -> tf.Tensor:
+    x, y = _tensor(x), _tensor(y)
+    dtype = keras.backend.result_type(x.dtype.name, y.dtype.name)
+    x, y = (_input(tf.cast(points, dtype)) for points in (x, y))
+    require(None not in (x.shape.rank, y.shape.rank) and x.shape[-1:] == y.shape[-1:])
+    return distances.cdist(x, y)
+
+
+def _moments(
+    x: Any, axes: Any, keepdims: Any = False, synchronized: Any = False
+) -> tuple[tf.Tensor, ...]:
+    rare_if(not hasattr(x, "dtype"))
+    x, keepdims = arguments.floats(x), arguments.flag(keepdims)
+    axes = arguments.axes(axes, x)
+    # Keras keeps float16 results finite. It does the same to bfloat16's, by mistake.
+    dtype = tf.float32 if x.dtype == tf.float16 else x.dtype
+    if synchronized:
+        results = keras_formulas.batch_moments(x, axes, None, True, dtype)
+        results = results if keepdims else tuple(tf.squeeze(y, axes) for y in results)
+    else:
+        results = moments.moments(x, axes, keepdims=keepdims, dtype=dtype)
+        results = tensorflow_functions.squeezed_like_stock(results, axes, keepdims)
+    if dtype == x.dtype:
+        return results
+    most = float(x.dtype.max)
+    return tuple(tf.cast(tf.clip_by_value(y, -most, most), x.dtype) for y in results)
+
+
+def _batch_norm_moments(self: Any, inputs: Any, mask: Any) -> tuple[tf.Tensor, ...]:
+    if mask is None:
+        raise Delegated  # To `keras.ops.moments`.
+    x, mask = _input(inputs), _tensor(mask)
+    require(mask.dtype == tf.bool, Reason.SOFT_MASK)
+    exports_badly_if(x.dtype == tf.float32)
+    axes = _axes(self._reduction_axes, x)
+    results = keras_formulas.batch_moments(x, axes, mask[..., None], False, x.dtype)
+    return tuple(map(tf.squeeze, results))
+
+
+def _skipping_nan(ours: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+    def reduce(x: Any, axis: Any = None, keepdims: Any = False) -> tf.Tensor:
+        x = _input(x)
+        exports_badly_if(x.dtype == tf.float32)
+        axes, keepdims = arguments.axes(axis, x), arguments.flag(keepdims)
+        return ours(x, axes, keepdims, where=~tf.math.is_nan(x))
+
+    return reduce
 
 
 def _call_softmax(self: Any, inputs: Any, mask: Any = None) -> tf.Tensor:
+    has_one_axis = not isinstance(self.axis, (list, tuple)) or len(self.axis) < 2
+    # Before 3.10 a mask only adds a large negative number, so its results need not be
+    # zero. The original ends in our softmax, and marks the logits for a loss.
+    if (has_one_axis and mask is None) or (mask is not None and _RELEASE < (3, 10)):
+        raise Delegated
     x = _input(inputs)
     axes = _axes(self.axis, x)
-    if mask is None:
-        # With one axis, the original calls ours, and marks the logits for a loss.
-        require(len(axes) > 1)
-    else:
-        # Older releases only add a large negative number, so masked results need not
-        # be zero.
-        require(_RELEASE >= (3, 10) and tf.is_tensor(mask) and mask.dtype == tf.bool)
-        x = _broadcast_against(x, mask)
-    return softmax.softmax(x, axes, where=mask)
+    exports_badly_if(x.dtype == tf.float32)
+    if mask is not None:
+        mask = _tensor(mask)
+        if mask.dtype != tf.bool:
+            require(_SOFTMAX_THRESHOLDS_ITS_MASK, Reason.SOFT_MASK)
+            mask = tf.greater(mask, tf.cast(0.5, mask.dtype))
+        require(mask.shape.rank is not None, Reason.KIND)
+        given, x = x, arguments.broadcast_against(x, mask)
+        rare_if(not given.shape.is_compatible_with(x.shape))
+        axes = tuple(a + x.shape.rank - given.shape.rank for a in axes)
+    return softmax.run(softmax.SOFTMAX, x, axes, None, mask)
 
 
-def _broadcast_against(x: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-    """A size that is unknown while tracing may be 1, and the mask's then counts."""
-    if x.shape.is_fully_defined():
-        return x
-    require(mask.shape.rank is not None and mask.shape.rank <= x.shape.rank)
-    shape = tf.broadcast_dynamic_shape(tf.shape(x), tf.shape(mask))
-    known = tf.broadcast_static_shape(x.shape, mask.shape)
-    return tf.ensure_shape(tf.broadcast_to(x, shape), known)
+def _cosine(sign: int) -> Callable[..., tf.Tensor]:
+    def cosine_similarity(y_true: Any, y_pred: Any, axis: Any = -1) -> tf.Tensor:
+        y_pred = _input(y_pred)
+        y_true = _tensor(keras.ops.convert_to_tensor(y_true, y_pred.dtype.name))
+        losses = sys.modules["keras.src.losses.losses"]
+        match_ranks = getattr(losses, "squeeze_or_expand_to_same_rank", None)
+        a, b = (match_ranks or losses.squeeze_to_same_rank)(y_true, y_pred)
+        a, b = map(_at_least_vector, (a, b))
+        y = keras_formulas.cosine(a, b, axis, keras.config.epsilon())
+        return -y if sign < 0 else y
+
+    return cosine_similarity
 
 
 def _clip_by_global_norm(value_list: Any, clip_norm: Any) -> list[Any]:
@@ -143,20 +269,7 @@ def _clip_by_global_norm(value_list: Any, clip_norm: Any) -> list[Any]:
         tf.convert_to_tensor(g) if isinstance(g, tf.IndexedSlices) else g
         for g in value_list
     ]
-    return tensorflow_functions.clip_by_global_norm(gradients, clip_norm)[0]
-
-
-def _finding_our_softmax(original: Callable[..., Any]) -> Callable[..., Any]:
-    """A cross-entropy looks behind a `Softmax` op for its logits, to stay accurate."""
-
-    def get_logits(output: Any, from_logits: Any, op_type: str, fn_name: str) -> Any:
-        logits = getattr(output, tensorflow_functions.LOGITS, None)
-        require(logits is not None and op_type == "Softmax")
-        require(not hasattr(output, "_keras_logits"))
-        stock = tf.raw_ops.Softmax(logits=logits)  # Nothing uses it, so it is pruned.
-        return original(stock, from_logits, op_type, fn_name)
-
-    return get_logits
+    return tensorflow_clipping.clip_by_global_norm(gradients, clip_norm)[0]
 
 
 def _backend_module(name: str) -> Any:
@@ -165,40 +278,75 @@ def _backend_module(name: str) -> Any:
     return sys.modules.get(f"{backend}.ops.{name}") or sys.modules[f"{backend}.{name}"]
 
 
+def _calls(function: Any, name: str) -> bool:
+    return name in function.__code__.co_names
+
+
+def _layer_targets() -> Iterator[Target]:
+    layers = keras.layers
+    yield Target("keras.layers.Softmax", layers.Softmax, "call", _call_softmax)
+    if not _calls(layers.LayerNormalization.call, "layer_normalization"):
+        name, layer = "keras.layers.LayerNormalization", layers.LayerNormalization
+        yield Target(name, layer, "call", _call_layer_normalization, reads_weights=True)
+    if not _calls(layers.UnitNormalization.call, "normalize"):
+        name, layer = "keras.layers.UnitNormalization", layers.UnitNormalization
+        yield Target(name, layer, "call", _call_unit_normalization)
+    if hasattr(layer := layers.BatchNormalization, "_moments"):
+        name = "keras.layers.BatchNormalization"
+        yield Target(name, layer, "_moments", _batch_norm_moments)
+
+
+def _op_targets() -> Iterator[Target]:
+    ops, numpy = sys.modules["keras.src.ops.nn"], _backend_module("numpy")
+    places: dict[str, tuple[Any, str, Callable[..., Any]]] = {
+        "layer_normalization": (ops, "_layer_normalization", _layer_normalization),
+        "rms_normalization": (ops, "_rms_normalization", _rms_normalization),
+        "norm": (_backend_module("linalg"), "norm", _norm),
+        "cdist": (_backend_module("math"), "cdist", _cdist),
+        "moments": (_backend_module("nn"), "moments", _moments),
+        "nanvar": (numpy, "nanvar", _skipping_nan(moments.reduce_variance)),
+        "nanstd": (numpy, "nanstd", _skipping_nan(moments.reduce_std)),
+    }
+    # An older `normalize` divides by `keras.ops.norm`, of a matrix for two axes.
+    if _calls(ops._normalize, "rsqrt"):
+        places["normalize"] = ops, "_normalize", _normalize
+    for name, (owner, attribute, ours) in places.items():
+        if hasattr(owner, attribute):
+            yield Target(f"keras.ops.{name}", owner, attribute, ours)
+
+
 def targets() -> Iterator[Target]:
     """Those that this release of Keras has."""
-    layers, ops = keras.layers, sys.modules["keras.src.ops.nn"]
-    calls = {"LayerNormalization": _call_layer_normalization, "Softmax": _call_softmax}
-    if "normalize" not in layers.UnitNormalization.call.__code__.co_names:
-        calls["UnitNormalization"] = _call_unit_normalization
-    for name, call in calls.items():
-        yield Target(f"keras.layers.{name}", getattr(layers, name), "call", call)
-    for ours in (_layer_normalization, _rms_normalization):
-        if hasattr(ops, ours.__name__):
-            yield Target(f"keras.ops.{ours.__name__[1:]}", ops, ours.__name__, ours)
-    # An older `normalize` divides by `keras.ops.norm`, of a matrix for two axes.
-    if "rsqrt" in ops._normalize.__code__.co_names:
-        yield Target("keras.ops.normalize", ops, "_normalize", _normalize)
-    yield Target("keras.ops.norm", _backend_module("linalg"), "norm", _norm)
+    yield from _layer_targets()
+    yield from _op_targets()
+    for name, call in keras_formulas.constraints(_input, keras.config.epsilon).items():
+        owner = getattr(keras.constraints, name)
+        yield Target(f"keras.constraints.{name}", owner, "__call__", call)
+    for name, module, sign in [
+        ("keras.losses.cosine_similarity", "losses.losses", -1),
+        ("keras.metrics.CosineSimilarity", "metrics.regression_metrics", 1),
+    ]:
+        owner = sys.modules[f"keras.src.{module}"]
+        yield Target(name, owner, "cosine_similarity", _cosine(sign), in_place=True)
     yield Target(
         "keras.optimizers.Optimizer, global_clipnorm",
         sys.modules["keras.src.optimizers.base_optimizer"],
         "clip_by_global_norm",
         _clip_by_global_norm,
     )
-    nn = _backend_module("nn")
     yield Target(
-        "keras.losses, whose cross-entropies find the logits of our softmax",
-        nn,
-        "_get_logits",
-        _finding_our_softmax(nn._get_logits),
+        "keras.optimizers.Adafactor",
+        keras.optimizers.Adafactor,
+        "_rms",
+        lambda self, x: keras_formulas.root_mean_square(_input(x)),
     )
 
 
 def covered_indirectly() -> list[str]:
     """What needs no replacement, since it calls something that has one."""
-    ops = ["softmax", "log_softmax", "logsumexp", "moments", "var", "std", "normalize"]
-    layers = ["UnitNormalization", "RMSNormalization"]
+    ops = ["softmax", "log_softmax", "logsumexp", "var", "std", "normalize"]
+    kinds = ["Batch", "Group", "Layer", "RMS", "Unit"]
+    layers = [f"{kind}Normalization" for kind in kinds]
     return [
         *(f"keras.ops.{name}" for name in ops),
         *(f"keras.layers.{name}" for name in layers if hasattr(keras.layers, name)),

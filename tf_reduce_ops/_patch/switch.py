@@ -1,4 +1,4 @@
-"""Puts the replacements in place under all their public names, and takes them out."""
+"""Turns the patch on and off, for TensorFlow and each Keras that has been imported."""
 
 from __future__ import annotations
 
@@ -6,43 +6,59 @@ import contextlib
 import functools
 import importlib
 import inspect
-import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from types import CodeType
 from typing import Any
 
-import tensorflow as tf
+from tf_reduce_ops import _arguments, _compat, _launch
+from tf_reduce_ops._patch import calls, devices, originals, saving, swaps
+from tf_reduce_ops._patch.targets import Target
+from tf_reduce_ops._stock import marks
 
-from tf_reduce_ops import _compat
-from tf_reduce_ops._patch import tensorflow_functions
-from tf_reduce_ops._patch.targets import REFUSALS, Target
+Fn = Callable[..., Any]
+_HOSTS = {
+    "tensorflow": "tensorflow_functions",
+    "keras": "keras_functions",
+    "tf_keras": "legacy_keras",
+}
+"""For each package that we patch, the module that has its replacements."""
 
 _lock = threading.RLock()
-_holders: set[object] = set()
-"""What keeps the patch on: `patch`, and each `patched` block that is open."""
-_swaps: list[tuple[Any, str, Any, Any]] = []
-"""An owner, an attribute, its original value and its present one."""
+_holders: dict[object, bool] = {}
+"""What keeps the patch on, `patch` and each open block, with its `keep_kernels`."""
+_settings: list[bool] = []
+"""Empty, or the latest holder's `keep_kernels`. It can be read without the lock."""
+_undo: dict[str, list[swaps.Undo]] = {}
+"""For each host that is patched now."""
+_stand_ins: dict[Fn, Fn] = {}
+_code_of_originals: set[CodeType] = set()
 
 
-def patch() -> None:
+def patch(keep_kernels: bool = False) -> None:
     """Makes TensorFlow's and Keras's own functions and layers use our kernels.
 
     It covers the norms, `l2_normalize`, the variance, logsumexp, the softmaxes and
-    clipping, and Keras's normalising layers and optimizers' clipping, in every thread.
-    `python -m tf_reduce_ops info` lists them. Arguments, defaults, dtypes, shapes and
-    errors stay as they were, and a call that we do not support goes to the original.
+    clipping, and Keras's normalising layers, constraints and optimizers' clipping, in
+    every thread. `python -m tf_reduce_ops info` lists them. Arguments, defaults,
+    dtypes, shapes and errors stay as they were. The logger "tf_reduce_ops" records each
+    call site once: as INFO if it is replaced, and as WARNING if it is left to stock.
 
     Models that exist already are covered too, and a `tf.function` is traced anew. A
     name bound earlier, as by `from tensorflow import norm`, is not. A second call
-    does nothing.
+    changes only `keep_kernels`.
+
+    Args:
+      keep_kernels: Whether what the program saves holds our ops, and so needs this
+        package where it is loaded. By default it holds TensorFlow's ops alone.
 
     >>> tro.patch()
     >>> print(f"{tf.norm([3e20, 4e20]):.5g}")
     5e+20
     >>> tro.unpatch()
     """
-    _hold(patch)
+    _hold(patch, keep_kernels)
 
 
 def unpatch() -> None:
@@ -57,7 +73,7 @@ def unpatch() -> None:
 
 
 @contextlib.contextmanager
-def patched() -> Iterator[None]:
+def patched(keep_kernels: bool = False) -> Iterator[None]:
     """A block in which `patch` is in force. If it was before, it stays so after.
 
     >>> with tro.patched():
@@ -65,105 +81,125 @@ def patched() -> Iterator[None]:
     [0.6 0.8]
     """
     block = object()
-    _hold(block)
+    _hold(block, keep_kernels)
     try:
         yield
     finally:
         _release(block)
 
 
+def is_patched() -> bool:
+    """Whether `patch`, a `patched` block or `python -m tf_reduce_ops run` is in force.
+
+    >>> with tro.patched():
+    ...     print(tro.is_patched())
+    True
+    """
+    return bool(_settings)
+
+
 def patched_names() -> list[str]:
-    """What `patch` covers, with the installed TensorFlow and Keras."""
-    keras = _keras_functions()
-    with _lock:
-        names = [target.name for target in _targets()]
-    return sorted({*names, *(keras.covered_indirectly() if keras else ())})
+    """What `patch` covers, with the installed TensorFlow and each installed Keras."""
+    names: set[str] = set()
+    for host in _HOSTS:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(host)
+        if module := _replacements(host):
+            names.update(target.name for target in _targets(module))
+            names.update(module.covered_indirectly())
+    return sorted(names)
 
 
-def _hold(holder: object) -> None:
+def _hold(holder: object, keep_kernels: bool) -> None:
+    keep_kernels = _arguments.flag(keep_kernels, "keep_kernels")
     with _lock:
-        if not _holders:
-            _install()
-        _holders.add(holder)
+        _install_lasting_hooks()
+        _holders.pop(holder, None)
+        _holders[holder] = keep_kernels
+        _update()
 
 
 def _release(*holders: object) -> None:
     with _lock:
-        _holders.difference_update(holders)
-        while _swaps and not _holders:
-            owner, attribute, original, stand_in = _swaps.pop()
-            # Another library may have wrapped ours, which now only passes calls on.
-            if vars(owner).get(attribute) is stand_in:
-                setattr(owner, attribute, original)
+        for holder in holders:
+            _holders.pop(holder, None)
+        _update()
 
 
-def _keras_functions() -> Any:
-    """None if Keras 3 is not running on TensorFlow."""
-    keras = importlib.import_module("keras")
-    if keras.__version__.startswith("2.") or keras.backend.backend() != "tensorflow":
+def _update() -> None:
+    """Brings the hosts in line with the holders."""
+    with _lock:
+        _settings[:] = list(_holders.values())[-1:]
+        while _undo and not _holders:
+            for undo in reversed(_undo.popitem()[1]):
+                undo()
+        for host in _HOSTS:
+            if _holders and host not in _undo and (module := _replacements(host)):
+                _undo[host] = []
+                for target in _targets(module):
+                    _undo[host] += swaps.swap(
+                        target, functools.partial(_stand_in, target)
+                    )
+                if host == "tf_keras":
+                    _undo[host].append(module.redirect_op_layers(_stand_ins))
+
+
+def _replacements(host: str) -> Any:
+    """None if the host has not been imported, or is a Keras that we cannot patch."""
+    package = sys.modules.get(host)
+    if package is None or not hasattr(package, "__version__"):
         return None
-    return importlib.import_module("tf_reduce_ops._patch.keras_functions")
+    if host == "keras" and (
+        package.__version__.startswith("2.")
+        or package.backend.backend() != "tensorflow"
+    ):
+        return None
+    return importlib.import_module(f"{__package__}.{_HOSTS[host]}")
 
 
 @functools.cache
-def _targets() -> list[Target]:
-    keras = _keras_functions()
-    return [*tensorflow_functions.targets(), *(keras.targets() if keras else ())]
+def _targets(module: Any) -> list[Target]:
+    return list(module.targets())
 
 
 @functools.cache
-def _keep_traces_apart() -> None:
-    _compat.key_traces_by(lambda: bool(_holders) and "patched")
+def _install_lasting_hooks() -> None:
+    """Called at the first use, so that other programs pay nothing."""
+    _compat.key_traces_by(_trace_key)
+    saving.install(lambda: any(_settings))
+    sys.meta_path.insert(0, _launch.ImportWatcher(_update))
+    _launch.patch_children(
+        lambda: {"keep_kernels": any(_settings)} if _settings else None
+    )
 
 
-def _install() -> None:
-    _keep_traces_apart()
-    targets, modules = _targets(), _public_modules()
-    for target in targets:
-        core = inspect.unwrap(getattr(target.owner, target.attribute))
-        for owner in dict.fromkeys([target.owner, *modules]):
-            # TensorFlow wraps some functions anew for some of their names.
-            original = vars(owner).get(target.attribute)
-            if callable(original) and inspect.unwrap(original) is core:
-                stand_in = _stand_in(original, target.replacement)
-                _swaps.append((owner, target.attribute, original, stand_in))
-                setattr(owner, target.attribute, stand_in)
+def _trace_key() -> Hashable:
+    if not _settings:
+        return marks.is_on()
+    return any(_settings), marks.is_on(), devices.obstacle() is None
 
 
-def _public_modules() -> list[Any]:
-    """The modules in which TensorFlow offers one of the functions.
-
-    `import tensorflow.math` would make a second copy of `tf.math`, from the originals.
-    So each module is also entered under the name that such an import looks for.
-    """
-    releases = ["compat.v1", "compat.v2"]
-    roots = ["", *releases, *map(".".join, itertools.product(releases, repeat=2))]
-    modules = []
-    for root, leaf in itertools.product(roots, ["", "compat", "linalg", "math", "nn"]):
-        path = [*filter(None, root.split(".")), *filter(None, [leaf])]
-        module = functools.reduce(lambda m, name: getattr(m, name, None), path, tf)
-        if module is not None:
-            name = ".".join(["tensorflow", *path])
-            modules += [module, sys.modules.setdefault(name, module)]
-            modules.append(sys.modules.get(".".join(["tensorflow._api.v2", *path]), tf))
-    return modules
-
-
-@functools.cache
-def _stand_in(
-    original: Callable[..., Any], replacement: Callable[..., Any]
-) -> Callable[..., Any]:
+def _stand_in(target: Target, original: Fn) -> Fn:
     """It has the original's name and signature, which Keras stores and inspects."""
+    if original in _stand_ins:
+        return _stand_ins[original]
+    if original.__module__.startswith("tensorflow."):
+        _code_of_originals.add(inspect.unwrap(original).__code__)
 
     @functools.wraps(original)
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        # A model may have kept this function, as an activation, past `unpatch`.
-        if _holders:
-            try:
-                return replacement(*args, **kwargs)
-            except REFUSALS:
-                pass
-        return original(*args, **kwargs)
+        # A model may have kept this function, as an activation, past `unpatch`. And an
+        # original stays stock's, though `reduce_std` calls `reduce_variance`.
+        if (
+            not _settings
+            or originals.state.bypassing
+            or sys._getframe(1).f_code in _code_of_originals
+        ):
+            return original(*args, **kwargs)
+        return calls.run(target, original, args, kwargs, any(_settings))
 
+    # Legacy Keras reads a layer's arguments without looking behind a wrapper.
+    vars(stand_in).setdefault("__signature__", inspect.signature(original))
     _compat.share_dispatch(original, stand_in)
-    return _compat.skip_autograph(stand_in)
+    _stand_ins[original] = _compat.skip_autograph(stand_in)
+    return stand_in

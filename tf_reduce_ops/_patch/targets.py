@@ -1,46 +1,70 @@
-"""What a replacement is, and how one hands a call back to the original."""
+"""What a replacement is, and how one says what is to become of a call."""
 
 from __future__ import annotations
 
 import dataclasses
+import enum
+import threading
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
 
-from tf_reduce_ops import _compat
-
-REFUSALS = (TypeError, ValueError)
-"""A replacement that raises one of these leaves the call to the original.
-
-So whatever we do not take gets stock's own result, or stock's own error.
-"""
-
-
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Target:
     """One function of TensorFlow's or Keras's, and ours with the same arguments."""
 
     name: str
-    """What `info` calls it."""
+    """What `info` and the log call it."""
     owner: Any
     """A module or class that holds the function."""
     attribute: str
     replacement: Callable[..., Any]
+    reads_weights: bool = False
+    """Whether it is a layer's method, which reads weights that are not arguments."""
+    in_place: bool = False
+    """Whether to replace the function's code, since tables and objects hold it too."""
 
 
-def require(condition: object) -> None:
-    """Leaves the call to the original unless the condition holds."""
+class Reason(enum.Enum):
+    """Why a call is left to stock. docs/patch.md lists each of these."""
+
+    INTEGERS = "stock computes it in integers"
+    DTYPE = "we have no kernel for its dtype"
+    KIND = "we have no kernel for its kind of tensor"
+    NORM = "we have no kernel for the smallest singular value"
+    SLICES = "we have no kernel for axes of IndexedSlices whose indices are no vector"
+    SOFT_MASK = "this Keras multiplies by a mask that is not bool"
+    ARGUMENTS = "its arguments are not valid"
+
+
+class Declined(Exception):
+    """A replacement leaves the call to the original. No other exception does that."""
+
+    def __init__(self, reason: Reason) -> None:
+        super().__init__(reason.value)
+        self.reason = reason
+
+
+class Delegated(Exception):
+    """The original is to run, since what it calls in turn is replaced."""
+
+
+def require(condition: object, reason: Reason = Reason.ARGUMENTS) -> None:
     if not condition:
-        raise TypeError("This call is left to the original.")
+        raise Declined(reason)
 
 
-def dense(x: Any, complex_too: bool = False) -> tf.Tensor:
-    """`x` as a float tensor. Ragged and user-defined types have their own dispatch."""
-    if not isinstance(x, tf.Tensor):
-        require(
-            isinstance(x, tf.Variable) or not isinstance(x, _compat.CompositeTensor)
-        )
-        x = tf.convert_to_tensor(x)
-    require(x.dtype.is_floating or (complex_too and x.dtype.is_complex))
-    return x
+class Notes(threading.local):
+    """What a replacement has noticed about the call that it is running."""
+
+    is_rare = False
+    """An argument has a form which some releases refuse, or give another dtype for.
+
+    The original then runs too, once for each such form. If it raises, the caller gets
+    that error, and otherwise our results take the dtypes of the original's.
+    """
+    exports_badly = False
+    """LiteRT cannot convert or quantise the export form, so saving writes stock's."""
+
+
+notes = Notes()

@@ -1,57 +1,67 @@
-"""TensorFlow's functions, each with stock's arguments, defaults and result dtypes.
-
-Each takes only calls that stock takes too, in every release that we support.
-"""
+"""TensorFlow's functions, each with stock's arguments, defaults and result dtypes."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+import numbers
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from tf_reduce_ops._families import clipping, global_norms, matrix_norms, moments
+from tf_reduce_ops import _logits, _ops
+from tf_reduce_ops._families import clipping, matrix_norms, moments, norms
 from tf_reduce_ops._families import softmax as softmaxes
 from tf_reduce_ops._families.exponentials import reduce_logsumexp
-from tf_reduce_ops._families.norms import reduce_euclidean_norm
-from tf_reduce_ops._patch.targets import Target, dense, require
-
-LOGITS = "_tf_reduce_ops_logits"
-"""A traced softmax keeps its input in this attribute, for Keras's cross-entropies."""
+from tf_reduce_ops._patch import arguments, tensorflow_clipping
+from tf_reduce_ops._patch.arguments import either, exports_badly_if, rare_if
+from tf_reduce_ops._patch.targets import Reason, Target, require
 
 
-def _is_flag(value: Any) -> bool:
-    return value is None or type(value) is bool
+def _reduce_euclidean_norm(
+    input_tensor: Any, axis: Any = None, keepdims: Any = False, name: Any = None
+) -> tf.Tensor:
+    x = arguments.tensor(input_tensor)
+    require(x.dtype in _ops.DTYPES, Reason.DTYPE)
+    rare_if(x.dtype.is_integer)
+    exports_badly_if(x.dtype.is_integer)
+    axes, keepdims = arguments.axes(axis, x), arguments.flag(keepdims)
+    return norms.reduce_euclidean_norm(x, axes, keepdims, name)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, (int, float, np.floating)) and type(value) is not bool
+def _spread(ours: Callable[..., Any]) -> Callable[..., Any]:
+    """For the variance and the standard deviation."""
 
-
-def _are_ints(values: Any) -> bool:
-    return isinstance(values, (list, tuple)) and all(type(v) is int for v in values)
-
-
-def _either(value: Any, old: Any) -> Any:
-    """An argument that may come by its deprecated name."""
-    require(value is None or old is None)
-    return value if old is None else old
-
-
-def _reduction(ours: Callable[..., Any], complex_too: bool) -> Callable[..., Any]:
     def reduce(
         input_tensor: Any, axis: Any = None, keepdims: Any = False, name: Any = None
-    ) -> tf.Tensor:
-        require(_is_flag(keepdims))
-        return ours(dense(input_tensor, complex_too), axis, keepdims, name)
+    ) -> Any:
+        if isinstance(input_tensor, tf.RaggedTensor):
+            x = _ragged(input_tensor, integers_too=True)
+        else:
+            x = arguments.floats(input_tensor, complex_too=True)
+        dtype = tf.float64 if x.dtype.is_integer else None
+        axes, keepdims = arguments.axes(axis, x), arguments.flag(keepdims)
+        return ours(x, axes, keepdims, name, dtype=dtype)
 
     return reduce
 
 
-_reduce_logsumexp = _reduction(reduce_logsumexp, complex_too=False)
+def _ragged(x: tf.RaggedTensor, integers_too: bool = False) -> tf.RaggedTensor:
+    rare_if(True)
+    exports_badly_if(True)
+    require(x.shape.rank is not None, Reason.KIND)
+    if not (integers_too and x.dtype.is_integer):
+        arguments.check_dtype(x.dtype)
+    return x
+
+
+def _reduce_logsumexp(
+    input_tensor: Any, axis: Any = None, keepdims: Any = False, name: Any = None
+) -> tf.Tensor:
+    x = arguments.floats(input_tensor)
+    exports_badly_if(x.dtype == tf.float32)
+    return reduce_logsumexp(x, arguments.axes(axis, x), arguments.flag(keepdims), name)
 
 
 def _reduce_logsumexp_v1(
@@ -62,8 +72,28 @@ def _reduce_logsumexp_v1(
     reduction_indices: Any = None,
     keep_dims: Any = None,
 ) -> tf.Tensor:
-    axis, keepdims = _either(axis, reduction_indices), _either(keepdims, keep_dims)
+    axis, keepdims = either(axis, reduction_indices), either(keepdims, keep_dims)
     return _reduce_logsumexp(input_tensor, axis, keepdims, name)
+
+
+def order_of(ord: Any) -> Any:
+    """A norm's order as a word or a float."""
+    if isinstance(ord, str):
+        return ord
+    if type(ord) not in (int, float):
+        rare_if(True)
+        ord = tf.get_static_value(arguments.tensor(ord, tf.float64))
+        ord = ord.item() if ord is not None and ord.size == 1 else None
+    require(isinstance(ord, numbers.Real) and not math.isnan(ord))
+    return float(ord)
+
+
+def note_export_of_norm(x: tf.Tensor, order: Any, is_matrix: bool) -> None:
+    if is_matrix:
+        exports_badly_if(order in (2, "nuc"))
+    else:
+        is_general = order not in ("euclidean", 0, 1, 2, math.inf)
+        exports_badly_if(is_general and x.dtype == tf.float32)
 
 
 def _norm(
@@ -73,13 +103,18 @@ def _norm(
     keepdims: Any = None,
     name: Any = None,
 ) -> tf.Tensor:
-    x = dense(tensor, complex_too=True)
-    require(_is_flag(keepdims) and (_is_number(ord) or ord in ("euclidean", "fro")))
-    if axis is not None and type(axis) is not int:
-        require(_are_ints(axis) and len(axis) == 2)
-        # Stock's decomposition lacks 16-bit kernels.
-        require(ord != 2 or x.dtype.size > 2)
-    return matrix_norms.norm(x, ord, axis, keepdims, name)
+    x = arguments.floats(tensor, complex_too=True)
+    order, axes = order_of(ord), arguments.axes(axis, x)
+    is_matrix = isinstance(axis, (list, tuple))
+    if is_matrix:
+        require(isinstance(axes, tuple) and len(axes) == 2)
+        require(order in ("euclidean", "fro", 1, 2, math.inf))
+        require(order != 2 or x.dtype.size > 2)  # Stock has no 16-bit decomposition.
+    else:
+        require(axis is None or isinstance(axis, int))
+        require(order == "euclidean" or (not isinstance(order, str) and order > 0))
+    note_export_of_norm(x, order, is_matrix)
+    return matrix_norms.norm(x, order, axes, arguments.flag(keepdims), name)
 
 
 def _norm_v1(
@@ -90,16 +125,25 @@ def _norm_v1(
     name: Any = None,
     keep_dims: Any = None,
 ) -> tf.Tensor:
-    return _norm(tensor, ord, axis, _either(keepdims, keep_dims), name)
+    return _norm(tensor, ord, axis, either(keepdims, keep_dims), name)
 
 
 def _moments(
     x: Any, axes: Any, shift: Any = None, keepdims: Any = False, name: Any = None
-) -> tuple[tf.Tensor, tf.Tensor]:
-    # With no axes, stock squeezes away every axis of size 1.
-    is_static = axes is None or type(axes) is int or (_are_ints(axes) and axes)
-    require(is_static and _is_flag(keepdims) and hasattr(x, "dtype"))
-    return moments.moments(dense(x), axes, None, keepdims, name)
+) -> tuple[tf.Tensor, ...]:
+    values = arguments.floats(x, complex_too=True)
+    rare_if(values.dtype.is_complex or not hasattr(x, "dtype"))
+    axes, keepdims = arguments.axes(axes, values), arguments.flag(keepdims)
+    results = moments.moments(values, axes, None, keepdims, name)
+    return squeezed_like_stock(results, axes, keepdims)
+
+
+def squeezed_like_stock(
+    results: tuple[tf.Tensor, ...], axes: Any, keepdims: bool
+) -> tuple[tf.Tensor, ...]:
+    """Stock's moments end with `tf.squeeze(y, axes)`, where no axes stand for all."""
+    squeezes_all = isinstance(axes, tuple) and not axes and not keepdims
+    return tuple(map(tf.squeeze, results)) if squeezes_all else results
 
 
 def _moments_v1(
@@ -109,115 +153,95 @@ def _moments_v1(
     name: Any = None,
     keep_dims: Any = None,
     keepdims: Any = None,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    return _moments(x, axes, shift, _either(keepdims, keep_dims), name)
+) -> tuple[tf.Tensor, ...]:
+    return _moments(x, axes, shift, either(keepdims, keep_dims), name)
 
 
 def l2_normalize(
     x: Any, axis: Any = None, epsilon: Any = 1e-12, name: Any = None, dim: Any = None
 ) -> tf.Tensor:
-    x = dense(x, complex_too=True)
-    if not _is_number(epsilon):
-        epsilon = _limit_tensor(epsilon, x)
-    elif x.dtype == tf.float16 and 0 < epsilon < float(tf.float16.max) ** -2:
+    x = arguments.floats(x, complex_too=True)
+    axes, floor = arguments.axes(either(axis, dim), x), arguments.bound(epsilon, x)
+    if tf.is_tensor(floor) and floor.shape.rank != 0:
+        return _normalize_with_floors(x, axes, floor, name)
+    if x.dtype == tf.float16 and not tf.is_tensor(floor) and floor < 65504.0**-2:
         # Stock rounds this to zero. Kept, it would give zeros an infinite gradient.
-        epsilon = 0
-    return clipping.l2_normalize(x, axis, epsilon, name or "l2_normalize", dim)
+        floor = 0
+    return clipping.l2_normalize(x, axes, floor, name or "l2_normalize")
 
 
-def _limit_tensor(limit: Any, x: tf.Tensor, if_negative: float = 0) -> tf.Tensor:
-    """A bound that is a tensor. `if_negative` is what stock takes a negative one as."""
-    require(tf.is_tensor(limit) or hasattr(limit, "__tf_tensor__"))
-    limit = dense(limit)
-    # The releases differ in which other shapes they take.
-    require(limit.dtype == x.dtype.real_dtype and limit.shape.rank == 0)
-    return tf.where(limit < 0, tf.constant(if_negative, limit.dtype), limit)
+def _normalize_with_floors(
+    x: tf.Tensor, axes: Any, epsilon: tf.Tensor, name: Any
+) -> tf.Tensor:
+    """An epsilon that is no scalar may enlarge the result, but not the slices."""
+    known = tf.broadcast_static_shape(x.shape, epsilon.shape)
+    if known.rank != x.shape.rank or known != x.shape:
+        exports_badly_if(True)
+        norm = norms.vector_norm(x, 2, axes, True, dtype=tf.float64)
+        floor = tf.sqrt(tf.cast(epsilon, tf.float64))
+        share = tf.where(norm < floor, tf.math.divide_no_nan(norm, floor), 1)
+        return clipping.l2_normalize(x, axes) * tf.cast(share, x.dtype)
+    exports_badly_if(not clipping.is_one_per_slice(epsilon, x, axes))
+    return clipping.l2_normalize(x, axes, epsilon, name or "l2_normalize")
 
 
-def _clip_limit(limit: Any, x: tf.Tensor, if_negative: float = 0) -> Any:
-    if not _is_number(limit):
-        return _limit_tensor(limit, x, if_negative)
-    require(0 < limit < math.inf)
-    return limit
+def _logits_and_axis(logits: Any, axis: Any) -> tuple[Any, Any]:
+    if isinstance(logits, tf.RaggedTensor):
+        x = _ragged(logits)
+        return x, arguments.axes(-1 if axis is None else axis, x)
+    x = arguments.floats(logits)
+    if axis is not None and type(axis) is not int:
+        rare_if(True)
+        given = arguments.tensor(axis)
+        static = tf.get_static_value(given)
+        if static is None:
+            return x, given
+        # Stock first compares the axis with the last, so any number may pass for that.
+        require(static.size == 1 and static.dtype.kind in "biuf")
+        axis = int(static.item())
+    require(axis in (None, -1) or x.shape.rank)
+    return x, arguments.axes(-1 if axis is None else axis, x)
 
 
-def _values(entry: Any) -> Any:
-    if isinstance(entry, tf.IndexedSlices):
-        dense(entry.values)
-        require(tf.convert_to_tensor(entry.indices).shape.rank == 1)
-        return entry
-    return dense(entry)
-
-
-def _clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: Any = None) -> Any:
-    t = _values(t)
-    return clipping.clip_by_norm(
-        t, _clip_limit(clip_norm, t), axes, name or "clip_by_norm"
-    )
-
-
-def _list_of_one_dtype(t_list: Any) -> tuple[list[Any], Any]:
-    """The entries, and the first that is not None."""
-    require(isinstance(t_list, Sequence) and not isinstance(t_list, str))
-    entries = [None if t is None else _values(t) for t in t_list]
-    present = [t for t in entries if t is not None]
-    require(len({t.dtype for t in present}) == 1)
-    return entries, present[0]
-
-
-def _global_norm(t_list: Any, name: Any = None) -> tf.Tensor:
-    entries, first = _list_of_one_dtype(t_list)
-    return tf.cast(global_norms.global_norm(entries, name), first.dtype)
-
-
-def clip_by_global_norm(
-    t_list: Any, clip_norm: Any, use_norm: Any = None, name: Any = None
-) -> tuple[list[Any], tf.Tensor]:
-    require(use_norm is None)  # Otherwise there is nothing to reduce.
-    entries, first = _list_of_one_dtype(t_list)
-    limit = _clip_limit(clip_norm, first, if_negative=math.inf)
-    clipped, norm = global_norms.clip_by_global_norm(entries, limit, None, name)
-    return clipped, tf.cast(norm, first.dtype)
-
-
-def _logits(logits: Any, axis: Any) -> tf.Tensor:
-    x = dense(logits)
-    require(axis is None or (type(axis) is int and (axis == -1 or x.shape.rank)))
-    return x
-
-
-def _softmax(logits: Any, axis: Any = None, name: Any = None) -> tf.Tensor:
-    x = _logits(logits, axis)
-    y = softmaxes.softmax(x, axis, name or "Softmax")
-    if not tf.executing_eagerly() and axis in (None, -1, (x.shape.rank or 0) - 1):
-        setattr(y, LOGITS, x)
+def _softmax(logits: Any, axis: Any = None, name: Any = None) -> Any:
+    x, axes = _logits_and_axis(logits, axis)
+    y = softmaxes.run(softmaxes.SOFTMAX, x, axes, name or "Softmax", None)
+    # In eager mode a loss finds no logits on stock either, and they may be freed.
+    if tf.executing_eagerly():
+        return y
+    if softmaxes.is_over_last_axis(x, axes):
+        _logits.remember(y, x)
+    else:
+        exports_badly_if(x.dtype == tf.float32)
     return y
 
 
-def _log_softmax(logits: Any, axis: Any = None, name: Any = None) -> tf.Tensor:
-    return softmaxes.log_softmax(_logits(logits, axis), axis, name or "LogSoftmax")
+def _log_softmax(logits: Any, axis: Any = None, name: Any = None) -> Any:
+    x, axes = _logits_and_axis(logits, axis)
+    exports_badly_if(x.dtype == tf.float32)
+    return softmaxes.log_softmax(x, axes, name or "LogSoftmax")
 
 
 def _with_dim(ours: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
     def v1(logits: Any, axis: Any = None, name: Any = None, dim: Any = None) -> Any:
-        return ours(logits, _either(axis, dim), name)
+        return ours(logits, either(axis, dim), name)
 
     return v1
 
 
 _REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "norm": _norm,
-    "math.reduce_euclidean_norm": _reduction(reduce_euclidean_norm, complex_too=True),
+    "math.reduce_euclidean_norm": _reduce_euclidean_norm,
     "math.l2_normalize": l2_normalize,
-    "math.reduce_variance": _reduction(moments.reduce_variance, complex_too=True),
-    "math.reduce_std": _reduction(moments.reduce_std, complex_too=True),
+    "math.reduce_variance": _spread(moments.reduce_variance),
+    "math.reduce_std": _spread(moments.reduce_std),
     "math.reduce_logsumexp": _reduce_logsumexp,
     "nn.moments": _moments,
     "nn.softmax": _softmax,
     "nn.log_softmax": _log_softmax,
-    "clip_by_norm": _clip_by_norm,
-    "clip_by_global_norm": clip_by_global_norm,
-    "linalg.global_norm": _global_norm,
+    "clip_by_norm": tensorflow_clipping.clip_by_norm,
+    "clip_by_global_norm": tensorflow_clipping.clip_by_global_norm,
+    "linalg.global_norm": tensorflow_clipping.global_norm,
     "compat.v1.norm": _norm_v1,
     "compat.v1.reduce_logsumexp": _reduce_logsumexp_v1,
     "compat.v1.nn.moments": _moments_v1,
@@ -231,3 +255,13 @@ def targets() -> Iterator[Target]:
         *modules, attribute = path.split(".")
         owner = functools.reduce(getattr, modules, tf)
         yield Target(f"tf.{path}", owner, attribute, replacement)
+
+
+def covered_indirectly() -> list[str]:
+    """What needs no replacement, since it calls something that has one."""
+    return [
+        "tf.image.per_image_standardization",
+        "tf.linalg.normalize",
+        "tf.nn.embedding_lookup, max_norm",
+        "tf.nn.embedding_lookup_sparse, max_norm",
+    ]

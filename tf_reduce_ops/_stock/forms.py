@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _wide
-from tf_reduce_ops._families import distances
+from tf_reduce_ops import _arguments, _ops, _shapes, _wide
+from tf_reduce_ops._families import distances, fused
 from tf_reduce_ops._families.fused import Call
 from tf_reduce_ops._families.norms import vector_norm
 from tf_reduce_ops._families.segment_gradients import by_rule
@@ -145,8 +144,23 @@ def _map(op: _ops.MapOp, *inputs: Any) -> tf.Tensor:
 
 
 def _backward(op: _ops.MapOp, *inputs: Any) -> list[tf.Tensor]:
-    """Only a forward op from outside the block leads here, so no export is slowed."""
-    return _call_of(op, inputs).run_plainly()
+    """The derivative of the forward op's form."""
+    call, key = _call_of(op, inputs), op.key.removesuffix("_grad")
+    axes = _arguments.axes(call.axes, call.x)
+    if key in _ops.MAPS:
+        return fused.backward_through(Call.run, dataclasses.replace(call, axes=axes))
+    forward = _ops.TABLE[key]
+    if forward.inputs > 1 or call.x.dtype == tf.float64:
+        return call.run_plainly()
+    dtype = work_dtype(call.x.dtype)
+    options = {"mask": call.mask, "dtype": dtype, "parameter": call.parameter}
+    shape = _shapes.kept_shape(call.x, axes)
+    upstream = call.given[-forward.outputs :]
+    return fused.pull_back(
+        lambda xs: tf.nest.flatten(forward(xs[0], axes, True, **options)),
+        [call.x],
+        [_shapes.broadcast(tf.cast(g, dtype), shape) for g in upstream],
+    )
 
 
 def _scaled_global_norm(tensors: Sequence[tf.Tensor]) -> tuple[tf.Tensor, Scale]:
@@ -172,7 +186,8 @@ def _clip_by_global_norm(
     norm, scale = _scaled_global_norm(
         [*measured, *tensors[: len(tensors) - unmeasured]]
     )
-    finite = _wide.where(norm < math.inf, norm, math.nan)
+    # NaN for an infinite norm, with no constant that LiteRT's quantiser would see.
+    finite = norm + tf.stop_gradient(norm - norm)
     clipped = [
         _wide.cast(maps.clip(tf.cast(x, norm.dtype), finite, scale, limit), x.dtype)
         for x in tensors

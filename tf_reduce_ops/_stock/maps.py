@@ -44,9 +44,12 @@ def _rms_norm(s: Slices, epsilon: tf.Tensor) -> tf.Tensor:
 
 
 def l2_normalize(s: Slices, epsilon: tf.Tensor) -> tf.Tensor:
-    x, floor = _scaled(s, _root_of(epsilon, s.x))
+    least = _root_of(epsilon, s.x)
+    x, floor = _scaled(s, least)
     norm = root(s.sum(tf.square(x)))
-    return over(x, where(floor >= 0, tf.where(norm < floor, floor, norm), math.nan))
+    # A choice of NaN would spoil the range that LiteRT's quantiser gives the norm.
+    one_or_nan = where(least >= 0, tf.ones_like(least), math.nan)
+    return over(x, tf.where(norm < floor, floor, norm) * one_or_nan)
 
 
 def clip(x: tf.Tensor, norm: tf.Tensor, scale: Scale, limit: tf.Tensor) -> tf.Tensor:
@@ -55,8 +58,14 @@ def clip(x: tf.Tensor, norm: tf.Tensor, scale: Scale, limit: tf.Tensor) -> tf.Te
     limit = where(limit >= 0, limit, math.nan)
     within = norm <= scale.of_constant(limit)
     # Neither a zero norm nor an infinite limit may reach the branch that is not taken.
-    unit = x * scale.factor / tf.where(within, like(1, x), norm)
-    return tf.where(within, x, unit * tf.where(within, like(0, x), limit))
+    # The choices are among factors, since LiteRT's quantiser would give `x` the range
+    # of the result if it were one of them.
+    factor, norm, limit = (
+        tf.where(within, like(1, x), value) for value in (scale.factor, norm, limit)
+    )
+    # The negations keep an optimiser from multiplying the factors first, which could
+    # underflow. A division would too, but see `Scale.of_constant`.
+    return -(-(x * factor) * (1 / norm)) * limit
 
 
 def _clip_by_norm(s: Slices, limit: tf.Tensor) -> tf.Tensor:

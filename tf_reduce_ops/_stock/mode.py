@@ -9,15 +9,34 @@ from collections.abc import Iterator
 from typing import Any
 
 from tf_reduce_ops import _compat
+from tf_reduce_ops._stock import marks
 
 _threads: list[int] = []
 """Each thread that is inside `stock_ops`, as many times as it has entered."""
 
 
+class _State(threading.local):
+    exporting = False
+
+
+_state = _State()
+
+
 def is_on() -> bool:
-    return bool(_threads) and (
-        threading.get_ident() in _threads or _compat.in_replica_thread()
+    return _state.exporting or (
+        bool(_threads)
+        and (threading.get_ident() in _threads or _compat.in_replica_thread())
     )
+
+
+@contextlib.contextmanager
+def export_forms() -> Iterator[None]:
+    """`stock_ops` for a block of our own, which calls no function of the user's."""
+    before, _state.exporting = _state.exporting, True
+    try:
+        yield
+    finally:
+        _state.exporting = before
 
 
 @contextlib.contextmanager
@@ -58,13 +77,15 @@ def _keep_traces_apart() -> None:
 
 
 def _refuse_our_ops(function: Any) -> None:
-    if not is_on():
+    if _state.exporting or not is_on():
         return
     # The table of ops imports this module.
     from tf_reduce_ops._ops import STOCK_FORMS
 
     definition = function.cached_definition
-    if held := {node.op for node in definition.node_def} & STOCK_FORMS.keys():
+    # Saving replaces the nodes of a patched call.
+    nodes = [node for node in definition.node_def if marks.ATTRIBUTE not in node.attr]
+    if held := {node.op for node in nodes} & STOCK_FORMS.keys():
         raise ValueError(
             f"The function {definition.signature.name} holds {', '.join(sorted(held))},"
             " since it was traced or saved outside `tro.stock_ops()`. Pass the"

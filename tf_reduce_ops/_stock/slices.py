@@ -66,8 +66,12 @@ class Scale:
     inverse: tf.Tensor
 
     def of_constant(self, x: tf.Tensor) -> tf.Tensor:
-        """Scales `x`. LiteRT's converter breaks the shape of a product with zero."""
-        return x / self.inverse
+        """Scales `x`, which may be zero.
+
+        LiteRT's converter breaks the shape of a product with zero, and its int8
+        division of zero gives the largest number. A quantised model has a scale of 1.
+        """
+        return tf.where(tf.equal(self.inverse, 1), x, x / self.inverse)
 
     @classmethod
     def for_squares(cls, size: tf.Tensor) -> Scale:

@@ -1,0 +1,112 @@
+"""Turns arguments in any form that stock takes into those that our functions take."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_reduce_ops import _arguments, _compat, _shapes
+from tf_reduce_ops._patch.targets import Declined, Reason, notes, require
+
+FLOATS = frozenset([tf.float16, tf.bfloat16, tf.float32, tf.float64])
+
+
+def rare_if(condition: object) -> None:
+    if condition:
+        notes.is_rare = True
+
+
+def exports_badly_if(condition: object) -> None:
+    if condition:
+        notes.exports_badly = True
+
+
+def tensor(x: Any, hint: tf.DType | None = None) -> tf.Tensor:
+    """Sparse, symbolic and user-defined tensors have their own dispatch."""
+    if isinstance(x, tf.Tensor):
+        return x
+    if isinstance(x, _compat.CompositeTensor):
+        is_dense = isinstance(x, (tf.Variable, tf.IndexedSlices, _compat.WeakTensor))
+        require(is_dense, Reason.KIND)
+        rare_if(isinstance(x, _compat.WeakTensor))
+    try:
+        return _compat.convert_to_tensor(x, preferred_dtype=hint)
+    except (TypeError, ValueError):
+        raise Declined(Reason.KIND) from None
+
+
+def check_dtype(dtype: tf.DType, complex_too: bool = False) -> None:
+    if dtype not in FLOATS and not (complex_too and dtype.is_complex):
+        raise Declined(Reason.INTEGERS if dtype.is_integer else Reason.DTYPE)
+
+
+def floats(x: Any, complex_too: bool = False) -> tf.Tensor:
+    x = tensor(x)
+    check_dtype(x.dtype, complex_too)
+    return x
+
+
+def flag(value: Any) -> bool:
+    if value is None or type(value) is bool:
+        return bool(value)
+    notes.is_rare = True
+    return bool(value)
+
+
+def axes(axis: Any, x: Any) -> Any:
+    """None for all, a tuple, or a tensor whose value is not known while tracing."""
+    if axis is None:
+        return None
+    is_plain = type(axis) is int or (
+        isinstance(axis, (list, tuple)) and all(type(a) is int for a in axis)
+    )
+    if not is_plain:
+        notes.is_rare = True
+        axis = tensor(axis, tf.int32)
+    try:
+        return _arguments.known_axes(axis, x.shape.rank)
+    except (TypeError, ValueError):
+        raise Declined(Reason.ARGUMENTS) from None
+
+
+def either(value: Any, old: Any) -> Any:
+    """An argument that may come by its deprecated name."""
+    require(value is None or old is None)
+    return value if old is None else old
+
+
+def bound(value: Any, x: Any, if_negative: float = 0) -> Any:
+    """A clip limit or an epsilon: a float that is not negative, or a float tensor.
+
+    `if_negative` is what stock takes a negative one to mean.
+    """
+    if type(value) not in (int, float):
+        rare_if(not isinstance(value, (np.floating, tf.Tensor, tf.Variable)))
+        if isinstance(value, (np.ndarray, np.generic)) and value.ndim == 0:
+            value = value.item()
+    if isinstance(value, (int, float)):
+        rare_if(not 0 < value < 6e4)
+        if value == value:
+            return float(if_negative if value < 0 else value)
+    limit = tensor(value, tf.float64)
+    rare_if(limit.dtype != x.dtype.real_dtype or limit.shape.rank != 0)
+    if not limit.dtype.is_floating:
+        require(limit.dtype.is_integer or limit.dtype == tf.bool, Reason.DTYPE)
+        limit = tf.cast(limit, tf.float64)
+    if not tf.is_tensor(value) and x.dtype.real_dtype != tf.float64:
+        limit = tf.cast(limit, tf.float32)  # Only some devices have float64.
+    return tf.where(limit < 0, tf.constant(if_negative, limit.dtype), limit)
+
+
+def broadcast_against(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    """`x`, at the shape of its product with `other`."""
+    if other.shape.rank == 0:
+        return x
+    known = tf.broadcast_static_shape(x.shape, other.shape)
+    if x.shape.is_fully_defined() and x.shape == known:
+        return x
+    # A size that is unknown while tracing may be 1, and the other's then counts.
+    shape = tf.broadcast_dynamic_shape(_shapes.shape(x), _shapes.shape(other))
+    return tf.ensure_shape(tf.broadcast_to(x, shape), known)

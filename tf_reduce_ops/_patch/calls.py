@@ -1,0 +1,64 @@
+"""Runs one patched call: ours if the replacement takes it, and otherwise stock's."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_reduce_ops import _compat
+from tf_reduce_ops._patch import devices, log, originals, rare_forms
+from tf_reduce_ops._patch.targets import Declined, Delegated, Target, notes
+from tf_reduce_ops._stock import marks, mode
+
+
+def run(
+    target: Target,
+    original: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    keep_kernels: bool,
+) -> Any:
+    notes.is_rare, notes.exports_badly = bool(_compat.promotion_mode()), False
+    obstacle = devices.obstacle()
+    is_marked = not (tf.executing_eagerly() or obstacle or keep_kernels or mode.is_on())
+    failure: Exception
+    try:
+        if obstacle:
+            with mode.export_forms():
+                result = target.replacement(*args, **kwargs)
+        elif is_marked:
+            result = marks.call(target.replacement, *args, **kwargs)
+        else:
+            result = target.replacement(*args, **kwargs)
+    except Exception as error:
+        failure = error
+    else:
+        exports_badly = notes.exports_badly
+        if notes.is_rare:
+            stock = functools.partial(originals.call, original, args, kwargs)
+            result = rare_forms.conform(result, stock, original, (args, kwargs))
+        if is_marked and not target.reads_weights:
+            result = originals.link(result, original, (args, kwargs), exports_badly)
+        form = f", in its export form, since {obstacle}" if obstacle else ""
+        log.record(logging.INFO, target.name, f"is replaced{form}")
+        return result
+
+    # If the arguments are wrong, this raises stock's own error.
+    result = original(*args, **kwargs)
+    if isinstance(failure, Delegated) or _is_symbolic(result):
+        return result
+    if isinstance(failure, Declined):
+        log.record(logging.WARNING, target.name, f"is left to stock, since {failure}")
+        return result
+    raise failure  # Stock takes these arguments, so the fault is ours.
+
+
+def _is_symbolic(result: Any) -> bool:
+    """Whether Keras has only recorded the call, to make it again with real tensors."""
+    return any(
+        type(y).__name__.endswith("KerasTensor") for y in tf.nest.flatten(result)
+    )

@@ -1,0 +1,156 @@
+"""What Keras 3 and legacy Keras both compute, each behind its own conversions."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tf_reduce_ops import _shapes, _wide
+from tf_reduce_ops._families import (
+    clipping,
+    distances,
+    moments,
+    normalizing,
+    norms,
+    sums,
+)
+from tf_reduce_ops._patch import arguments
+from tf_reduce_ops._stock import mode
+
+
+def at_least_float32(x: tf.Tensor) -> tf.Tensor:
+    return tf.cast(x, tf.float32) if x.dtype.size == 2 else x
+
+
+def fits_axes(weights: Any, x: tf.Tensor, axes: tuple[int, ...]) -> bool:
+    """Whether the weights have one value for each position, as our kernels need."""
+    sizes = [x.shape[a] for a in sorted(axes)]
+    return weights is None or (None not in sizes and weights.shape == sizes)
+
+
+def as_weights(weights: tf.Tensor | None, x: tf.Tensor) -> tf.Tensor | None:
+    widest = tf.float32 if x.dtype.size == 2 else x.dtype
+    if weights is None or weights.dtype in (x.dtype, widest):
+        return weights
+    return tf.cast(weights, widest)
+
+
+def layer_norm(
+    x: tf.Tensor, gamma: Any, beta: Any, axes: tuple[int, ...], epsilon: float
+) -> tf.Tensor:
+    if fits_axes(gamma, x, axes) and fits_axes(beta, x, axes):
+        gamma, beta = as_weights(gamma, x), as_weights(beta, x)
+        return normalizing.layer_norm(x, gamma, beta, axes, epsilon)
+    arguments.rare_if(True)
+    y = normalizing.layer_norm(at_least_float32(x), None, None, axes, epsilon)
+    for weights, apply in [(gamma, tf.multiply), (beta, tf.add)]:
+        if weights is not None:
+            y = apply(y, along_axes(weights, y, axes))
+    return tf.cast(y, x.dtype)
+
+
+def along_axes(weights: tf.Tensor, x: tf.Tensor, axes: tuple[int, ...]) -> tf.Tensor:
+    """The weights of a layer norm, as Keras broadcasts them against `x`."""
+    weights, rank = tf.cast(weights, x.dtype), x.shape.rank
+    if weights.shape.rank == rank or axes == (rank - 1,):
+        return weights
+    sizes = _shapes.sizes(x)
+    return _shapes.reshape(weights, [sizes[a] if a in axes else 1 for a in range(rank)])
+
+
+def batch_moments(
+    x: tf.Tensor, axes: Any, mask: tf.Tensor | None, synchronized: bool, dtype: tf.DType
+) -> tuple[tf.Tensor, ...]:
+    """The mean and the variance with their axes kept, and zeros for no elements.
+
+    Over replicas r with shares w_r of the elements, the mean is m = sum w_r m_r, and
+    the variance is sum w_r (v_r + (m_r - m)^2). No term of that cancels.
+    """
+    replicas = tf.distribute.get_replica_context() if synchronized else None
+    is_shared = replicas is not None and replicas.num_replicas_in_sync > 1
+    # The replicas' means differ by far less than their size, so they stay in float64.
+    wide = tf.float64 if is_shared and not mode.is_on() else dtype
+    mean, variance = moments.moments(x, axes, keepdims=True, where=mask, dtype=wide)
+    if mask is None:
+        count = tf.size(x, tf.int64) // tf.maximum(tf.size(mean, tf.int64), 1)
+    else:
+        flags = tf.broadcast_to(mask, tf.shape(x))
+        count = norms.vector_norm(flags, 1, axes, True, dtype=at_least_float32(x).dtype)
+    count = tf.cast(count, at_least_float32(mean).dtype)
+    mean, variance = (_wide.where(count > 0, y) for y in (mean, variance))
+    if replicas is None or not is_shared:
+        return mean, variance
+    mean, variance = at_least_float32(mean), at_least_float32(variance)
+    share = tf.math.divide_no_nan(count, replicas.all_reduce("sum", count))
+    joint = replicas.all_reduce("sum", share * mean)
+    gap = _wide.where(count > 0, mean - joint)
+    variance = replicas.all_reduce("sum", share * (variance + gap * gap))
+    return tf.cast(joint, dtype), tf.cast(variance, dtype)
+
+
+def constrain_norm(
+    w: tf.Tensor, axis: Any, low: Any, high: Any, rate: Any, epsilon: float
+) -> tf.Tensor:
+    """For a norm n: w (rate clip(n, low, high) + (1 - rate) n) / (epsilon + n)."""
+    axes, x = arguments.axes(axis, w), at_least_float32(w)
+    arguments.exports_badly_if(w.dtype == tf.float32)
+    low, high, rate = (
+        tf.cast(arguments.tensor(value, x.dtype), x.dtype)
+        for value in (low, high, rate)
+    )
+    # A slice that is too long to have its norm inverted gets the norm `high` anyway.
+    # So it is shortened first, and the others pass unchanged.
+    longest = math.sqrt(x.dtype.max)
+    short = clipping.clip_by_norm(x, tf.maximum(tf.reduce_max(high), longest), axes)
+    norm = norms.vector_norm(short, 2, axes, True)
+    target = tf.maximum(tf.minimum(norm, high), low)
+    y = short * (rate * target / (epsilon + norm))
+    if tf.get_static_value(rate) != 1:
+        y += x * ((1 - rate) * norm / (epsilon + norm))
+    return tf.cast(y, w.dtype)
+
+
+def constraints(convert: Any, epsilon: Any) -> dict[str, Any]:
+    """The `__call__` of each constraint, given how its Keras converts the weights."""
+
+    def max_norm(self: Any, w: Any) -> tf.Tensor:
+        return constrain_norm(convert(w), self.axis, 0, self.max_value, 1, epsilon())
+
+    def unit_norm(self: Any, w: Any) -> tf.Tensor:
+        return constrain_norm(convert(w), self.axis, 1, 1, 1, epsilon())
+
+    def min_max_norm(self: Any, w: Any) -> tf.Tensor:
+        bounds = self.min_value, self.max_value
+        return constrain_norm(convert(w), self.axis, *bounds, self.rate, epsilon())
+
+    return {"MaxNorm": max_norm, "UnitNorm": unit_norm, "MinMaxNorm": min_max_norm}
+
+
+def cosine(a: tf.Tensor, b: tf.Tensor, axis: Any, floor: float) -> tf.Tensor:
+    """The product of `a` and `b`, each divided by its norm, or by `floor` if larger.
+
+    The floor gives a zero vector a gradient, by which a model that predicts zeros
+    starts to learn. So `cosine_similarity` cannot serve by itself. It supplies the last
+    bits wherever it agrees, which keeps the result within [-1, 1].
+    """
+    dtype = a.dtype
+    arguments.exports_badly_if(dtype == tf.float32)
+    if dtype == tf.float16:
+        floor = 0  # As in `l2_normalize`, whose gradient would be infinite.
+    a, b = at_least_float32(a), at_least_float32(b)
+    u, v = (clipping.l2_normalize(x, arguments.axes(axis, x), floor**2) for x in (a, b))
+    products = u * v
+    axes = arguments.axes(axis, products)
+    total = sums.reduce_sum(products, axes)
+    error = distances.cosine_similarity(*map(tf.stop_gradient, (a, b)), axes) - total
+    rounding = 2.0 ** (-48 if dtype == tf.float64 else -21)
+    error = _wide.where(tf.abs(error) <= rounding * tf.abs(total), error)
+    return tf.cast(total + tf.stop_gradient(error), dtype)
+
+
+def root_mean_square(x: tf.Tensor) -> tf.Tensor:
+    wide = tf.float64 if x.dtype == tf.float64 else tf.float32
+    norm = norms.vector_norm(x, dtype=wide)
+    return tf.cast(norm * tf.math.rsqrt(tf.cast(tf.size(x, tf.int64), wide)), x.dtype)

@@ -1,0 +1,132 @@
+"""Remembers which call of the original a patched call in a graph stands for.
+
+Saving can then write TensorFlow's own formula in its place. The call leaves an
+`IdentityN` node of its tensor arguments, the anchor, on which the nodes of its results
+have a control dependency. Edges survive the copying and renaming of a graph, and the
+anchor's number leads to the rest of the call. Nothing is traced until it is saved.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tf_reduce_ops import _compat
+
+ANCHOR = "_tro_call"
+"""On an anchor: the number of its call."""
+RESULTS = "_tro_results"
+"""On a node that depends on an anchor: which of the call's results each output is."""
+
+
+class _State(threading.local):
+    bypassing = False
+
+
+state = _State()
+
+
+def call(original: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls the original, with none of the functions that it calls replaced."""
+    before, state.bypassing = state.bypassing, True
+    try:
+        return original(*args, **kwargs)
+    finally:
+        state.bypassing = before
+
+
+@dataclasses.dataclass
+class Call:
+    original: Callable[..., Any]
+    arguments: Any
+    shapes: list[tf.TensorShape]
+    result_dtypes: list[tf.DType]
+    exports_badly: bool
+
+    def run_on(self, *tensors: tf.Tensor) -> list[tf.Tensor]:
+        """The original's results, with these in place of the anchor's inputs."""
+        rest = iter(tensors)
+        args, kwargs = _map_tensors(lambda _: next(rest), self.arguments)
+        return _tensors_in(call(self.original, args, kwargs))
+
+
+calls: weakref.WeakValueDictionary[int, Call] = weakref.WeakValueDictionary()
+"""By number. The graphs that hold a call keep it alive."""
+_numbers = itertools.count()
+
+
+def link(
+    result: Any,
+    original: Callable[..., Any],
+    arguments: tuple[tuple[Any, ...], dict[str, Any]],
+    exports_badly: bool,
+) -> Any:
+    """Returns a patched call's result, with its nodes tied to the original's call."""
+    arguments = _map_tensors(lambda x: x, arguments)  # This reads the variables.
+    inputs, results = _tensors_in(arguments), _tensors_in(result)
+    # Saving replaces whole nodes, so one that has other outputs too cannot be tied.
+    used = set(map(id, [*inputs, *results]))
+    apart = {
+        id(y)
+        for y in results
+        if tf.is_symbolic_tensor(y) and not used.issuperset(map(id, y.op.outputs))
+    }.difference(map(id, inputs))
+    if apart:
+        result = _map_tensors(lambda y: tf.identity(y) if id(y) in apart else y, result)
+        results = _tensors_in(result)
+    # Some results, such as the indices of IndexedSlices, are only handed back.
+    given = set(map(id, inputs))
+    places = {id(y): i for i, y in enumerate(results) if id(y) not in given}
+    producers = dict.fromkeys(y.op for y in results if tf.is_symbolic_tensor(y))
+    nodes = [n for n in producers if all(id(y) in places for y in n.outputs)]
+    if not (inputs and nodes):
+        return result
+    number = next(_numbers)
+    shapes, dtypes = [x.shape for x in inputs], [y.dtype for y in results]
+    calls[number] = kept = Call(original, arguments, shapes, dtypes, exports_badly)
+    _compat.keep_with_graphs(kept)
+    with _compat.stop_recording():
+        anchor = tf.identity_n(inputs, name="patched_call")[0].op
+    _compat.set_int_attr(anchor, ANCHOR, number)
+    for node in nodes:
+        indices = tf.compat.v1.AttrValue()
+        indices.list.i.extend(places[id(y)] for y in node.outputs)
+        _compat.set_attr(node, RESULTS, indices)
+        _compat.add_control_input(node, anchor)
+    return result
+
+
+def _map_tensors(fn: Callable[[tf.Tensor], Any], value: Any) -> Any:
+    """Like `tf.nest`, but variables count, and `IndexedSlices` may hold lists."""
+    if isinstance(value, tf.Tensor):
+        return fn(value)
+    if isinstance(value, dict):
+        return {name: _map_tensors(fn, item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [_map_tensors(fn, item) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, tf.IndexedSlices):
+        parts = value.values, value.indices, value.dense_shape
+        return tf.IndexedSlices(*_map_tensors(fn, parts))
+    if isinstance(value, (tf.RaggedTensor, _compat.WeakTensor)):
+        return tf.nest.map_structure(fn, value, expand_composites=True)
+    if isinstance(value, tf.Variable) or hasattr(value, "__tf_tensor__"):
+        return fn(_compat.convert_to_tensor(value))
+    return value
+
+
+def _tensors_in(value: Any) -> Sequence[tf.Tensor]:
+    found: list[tf.Tensor] = []
+
+    def collect(x: tf.Tensor) -> tf.Tensor:
+        found.append(x)
+        return x
+
+    _map_tensors(collect, value)
+    return found

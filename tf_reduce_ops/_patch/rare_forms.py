@@ -1,0 +1,58 @@
+"""Asks the original what it makes of arguments in a rare form. See `Notes.is_rare`.
+
+The releases differ in which of these they take, such as a clip limit of another dtype,
+and NumPy behaviour changes the dtypes of their results. Asking needs no table of that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import tensorflow as tf
+
+from tf_reduce_ops import _compat
+
+_MOST_FORMS = 1024
+_results: dict[Hashable, list[tuple[tf.DType | None, bool]]] = {}
+"""For each form that stock took: each result's dtype, and whether that is weak."""
+
+
+def conform(
+    ours: Any, stock: Callable[[], Any], original: Callable[..., Any], arguments: Any
+) -> Any:
+    """`ours` in the dtypes that `stock()` gives. It raises if that does."""
+    key = original, tf.executing_eagerly(), _compat.promotion_mode(), _form(arguments)
+    if (kinds := _results.get(key)) is None:
+        with _compat.off_the_record():
+            leaves = tf.nest.flatten(stock())
+        if len(_results) >= _MOST_FORMS:
+            _results.clear()
+        kinds = _results[key] = [
+            (y.dtype if tf.is_tensor(y) else None, isinstance(y, _compat.WeakTensor))
+            for y in leaves
+        ]
+    pairs = zip(tf.nest.flatten(ours), kinds, strict=True)
+    return tf.nest.pack_sequence_as(ours, [_as_kind(y, *kind) for y, kind in pairs])
+
+
+def _as_kind(y: Any, dtype: tf.DType | None, is_weak: bool) -> Any:
+    if dtype is not None and y.dtype != dtype:
+        y = tf.cast(y, dtype)
+    if is_weak and isinstance(y, tf.Tensor):
+        return _compat.WeakTensor.from_tensor(y)
+    return y
+
+
+def _form(value: Any) -> Hashable:
+    """What decides whether stock takes a value: its type and dtype, but no data."""
+    if value is None or isinstance(value, (int, str)):
+        return type(value), value
+    if isinstance(value, dict):
+        return tuple((name, _form(item)) for name, item in value.items())
+    if isinstance(value, (list, tuple)):
+        is_data = len(value) > 8 and isinstance(value[0], (int, float, list))
+        return type(value), tuple(map(_form, value[:1] if is_data else value))
+    shape = getattr(value, "shape", None)
+    rank = shape.rank if isinstance(shape, tf.TensorShape) else shape and len(shape)
+    return type(value), getattr(value, "dtype", None), rank
