@@ -33,8 +33,7 @@ def main() -> None:
     model.compile("adam", "sparse_categorical_crossentropy")
     with tro.patched():
         model.fit(images, labels, epochs=10, verbose=0)
-        with tro.stock_ops():
-            model.export(str(saved))
+        model.export(str(saved))
 
     # By default the converter refuses all but LiteRT's built-in ops.
     lite.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(saved)).convert())

@@ -131,10 +131,9 @@ absl::Status SegmentOp::Lower(tf::XlaOpKernelContext* ctx) const {
       ctx->ResolveInputDynamismIntoPred(kCountInput, &has_dynamic_count));
   TF_ASSIGN_OR_RETURN(
       const auto count,
-      ctx->ConstantInputTensor(kCountInput,
-                               has_dynamic_count
-                                   ? xla::ValueInferenceMode::kUpperBound
-                                   : xla::ValueInferenceMode::kValue));
+      ctx->ConstantInputTensor(
+          kCountInput, has_dynamic_count ? xla::ValueInferenceMode::kUpperBound
+                                         : xla::ValueInferenceMode::kValue));
   TF_ASSIGN_OR_RETURN(const auto parameter,
                       ctx->ConstantInputTensor(kParameterInput));
   TF_ASSIGN_OR_RETURN(SegmentProblem problem,

@@ -12,7 +12,7 @@ from tensorflow.python.util import tf_export
 
 import tf_reduce_ops as tro
 from tf_reduce_ops import __main__ as command_line
-from tf_reduce_ops._patch import tensorflow_functions
+from tf_reduce_ops._patch.hosts import tensorflow_functions
 
 HALF = np.float16([300, 400])
 # Stock's norm of these overflows in every release. That of HALF is right from 2.23 on.

@@ -74,7 +74,9 @@ def constraint_case(formula, **draws):
 def with_old_names(formula):
     def renamed(*args, keep_dims=None, dim=None, **options):
         old = {"keepdims": keep_dims, "axis": dim}
-        return formula(*args, **options | {k: v for k, v in old.items() if v is not None})
+        return formula(
+            *args, **options | {k: v for k, v in old.items() if v is not None}
+        )
 
     return renamed
 
@@ -100,9 +102,13 @@ CASES = {
     "tf.compat.v1.reduce_logsumexp": Case(
         with_old_names(formulas.logsumexp), X, REDUCE | OLD_KEEP, 1
     ),
-    "tf.math.l2_normalize": Case(formulas.l2_normalize, X, AXIS | {"epsilon": Draw.limit}),
+    "tf.math.l2_normalize": Case(
+        formulas.l2_normalize, X, AXIS | {"epsilon": Draw.limit}
+    ),
     "tf.nn.moments": Case(formulas.moments, AXES, KEEP, MEAN),
-    "tf.compat.v1.nn.moments": Case(with_old_names(formulas.moments), AXES, KEEP | OLD_KEEP, MEAN),
+    "tf.compat.v1.nn.moments": Case(
+        with_old_names(formulas.moments), AXES, KEEP | OLD_KEEP, MEAN
+    ),
     "tf.nn.softmax": Case(SOFTMAX, X, AXIS),
     "tf.nn.log_softmax": Case(LOG_SOFTMAX, X, AXIS),
     "tf.compat.v1.nn.softmax": Case(SOFTMAX, X, AXIS | {"dim": Draw.axis}),
@@ -128,9 +134,13 @@ CASES = {
     "keras.ops.std": Case(formulas.std, X, REDUCE),
     "keras.ops.nanvar": Case(formulas.variance, X, REDUCE),
     "keras.ops.nanstd": Case(formulas.std, X, REDUCE),
-    "keras.ops.moments": Case(formulas.moments, AXES, KEEP | {"synchronized": Draw.flag}, MEAN),
+    "keras.ops.moments": Case(
+        formulas.moments, AXES, KEEP | {"synchronized": Draw.flag}, MEAN
+    ),
     "keras.ops.norm": Case(formulas.keras_norm, X, NORM),
-    "keras.ops.normalize": Case(formulas.normalize, X, AXIS | EPSILON | {"order": Draw.order}),
+    "keras.ops.normalize": Case(
+        formulas.normalize, X, AXIS | EPSILON | {"order": Draw.order}
+    ),
     "keras.ops.cdist": Case(formulas.cdist, PAIR, {}),
     "keras.ops.rms_normalization": Case(
         formulas.rms_norm, X, AXIS | EPSILON | {"scale": Draw.weights}
@@ -138,7 +148,13 @@ CASES = {
     "keras.ops.layer_normalization": Case(
         formulas.layer_norm,
         X,
-        AXIS | EPSILON | {"gamma": Draw.weights, "beta": Draw.weights, "rms_scaling": lambda d: d.pick([False], [True])},
+        AXIS
+        | EPSILON
+        | {
+            "gamma": Draw.weights,
+            "beta": Draw.weights,
+            "rms_scaling": lambda d: d.pick([False], [True]),
+        },
         1,
     ),
     "keras.layers.RMSNormalization": layer_case(
@@ -179,14 +195,18 @@ for host, floor in [("keras", 1e-7), ("tf_keras", 1e-6)]:
 
 def resolve(path):
     host, *names = path.split(".")
-    return functools.reduce(lambda owner, name: getattr(owner, name, None), names, HOSTS[host])
+    return functools.reduce(
+        lambda owner, name: getattr(owner, name, None), names, HOSTS[host]
+    )
 
 
 def parts(value):
     """The tensor that holds a value's numbers."""
     if isinstance(value, WeakTensor):
         return value.tensor
-    is_composite = isinstance(value, (tf.IndexedSlices, tf.RaggedTensor, tf.SparseTensor))
+    is_composite = isinstance(
+        value, (tf.IndexedSlices, tf.RaggedTensor, tf.SparseTensor)
+    )
     return parts(value.values) if is_composite else value
 
 
@@ -230,10 +250,14 @@ def outcome(fn, args, mode, differentiate):
         with tf.GradientTape() as tape:
             if x is not None:
                 tape.watch(x)
-            results = tf.nest.flatten(fn(*(args if x is None else with_first_input(args, x))))
+            results = tf.nest.flatten(
+                fn(*(args if x is None else with_first_input(args, x)))
+            )
             ys = [parts(y) for y in results if y is not None]
             ys = [y if isinstance(y, tf.Tensor) else None for y in ys]
-        kinds[:] = [(type(y), getattr(y, "dtype", 0), getattr(y, "shape", 0)) for y in results]
+        kinds[:] = [
+            (type(y), getattr(y, "dtype", 0), getattr(y, "shape", 0)) for y in results
+        ]
         if not differentiate:
             return ys, None
         used = [y for y in ys if y is not None]
@@ -309,7 +333,9 @@ def check_no_worse(ours, stock, want, least, dtype, label):
     stock_error = np.nan_to_num(abs(stock - want), nan=np.inf, posinf=np.inf)
     passes = (abs(ours - want) <= stock_error + bound) | np.isinf(stock_error)
     # Where the formula has no answer, ours must be finite if stock's is.
-    passes = np.where(np.isfinite(want), passes, np.isfinite(ours) | ~np.isfinite(stock))
+    passes = np.where(
+        np.isfinite(want), passes, np.isfinite(ours) | ~np.isfinite(stock)
+    )
     assert passes.all(), f"{label}\nours {ours}\nstock {stock}\nright {want}"
 
 
@@ -318,21 +344,32 @@ def compare(case, args, options, ours, stock, label):
         assert (kind, dtype) == wanted[:2], label
         # Ours may know more of a shape while tracing.
         is_static = isinstance(shape, tf.TensorShape)
-        assert shape.is_subtype_of(wanted[2]) if is_static else shape == wanted[2], label
-    pairs = [p for p in zip(ours.values, stock.values, strict=True)]
-    if all(y is None or np.array_equal(y, z) for y, z in pairs) and ours.gradient is None:
+        assert shape.is_subtype_of(wanted[2]) if is_static else shape == wanted[2], (
+            label
+        )
+    pairs = list(zip(ours.values, stock.values, strict=True))
+    if (
+        all(y is None or np.array_equal(y, z) for y, z in pairs)
+        and ours.gradient is None
+    ):
         return
     with np.errstate(all="ignore"):
         values, gradient = reference(case, args, options, ours)
         # The narrowest float among the arguments and results limits the accuracy.
         leaves = [*map(parts, tf.nest.flatten([args, options])), *ours.values]
-        dtypes = [tf.as_dtype(y.dtype).real_dtype for y in leaves if hasattr(y, "dtype")]
-        dtypes += [tf.float32] * any(isinstance(y, float) for y in tf.nest.flatten(args))
+        dtypes = [
+            tf.as_dtype(y.dtype).real_dtype for y in leaves if hasattr(y, "dtype")
+        ]
+        dtypes += [tf.float32] * any(
+            isinstance(y, float) for y in tf.nest.flatten(args)
+        )
         floats = [d.name for d in dtypes if d.is_floating] or ["float64"]
         dtype = max(floats, key=lambda name: float(oracle.finfo(name).eps))
         for (y, z), want in zip(pairs, values, strict=True):
             if y is not None and y.dtype.is_integer:
-                assert (abs(y.numpy().ravel() - want) < 1).all() or np.array_equal(y, z), label
+                assert (abs(y.numpy().ravel() - want) < 1).all() or np.array_equal(
+                    y, z
+                ), label
             elif y is not None:
                 check_no_worse(y, z, want, case.absolute_below, dtype, label)
         if gradient is not None:
@@ -359,11 +396,15 @@ def check_seed(name, seed, mode, caplog):
     """Returns whether the call worked, and ran our kernels."""
     case, d = CASES[name], Draw(seed)
     args = [draw(d) for draw in case.required.values()]
-    options = {k: draw(d) for k, draw in case.optional.items() if d.random.random() < 0.6}
+    options = {
+        k: draw(d) for k, draw in case.optional.items() if d.random.random() < 0.6
+    }
     label = f"seed {seed}, {mode}, promotion {d.promotion}: {name} of {args}, {options}"
 
     def fn(*args):
-        call = case.call or (lambda function, *args, **options: function(*args, **options))
+        call = case.call or (
+            lambda function, *args, **options: function(*args, **options)
+        )
         return call(resolve(name), *args, **options)
 
     with promotion(d.promotion):
@@ -384,8 +425,7 @@ def check_seed(name, seed, mode, caplog):
         raise AssertionError(f"Only the patched call raises: {label}") from ours
     for reason in re.findall("left to stock, since (.*)", caplog.text):
         assert reason in MANUAL, label
-        if reason == Reason.ARGUMENTS.value:
-            print("DECLINED", " ".join(label.split()))
+        assert reason != Reason.ARGUMENTS.value, label  # Stock has just taken them.
     if "left to stock" in caplog.text:
         return False
     compare(case, args, options, ours, stock, label)
@@ -402,11 +442,9 @@ SLOW = {"eager": range(50, 300), "graph": range(300, 330), "jit": range(330, 350
 @pytest.mark.parametrize("name", list(filter(resolve, CASES)))
 def test_patched_is_no_worse_than_the_original(name, seeds, caplog):
     caplog.set_level(logging.INFO, "tf_reduce_ops")
-    replaced = collections.Counter()
-    for mode, some in seeds.items():
-        for seed in some:
-            try:
-                replaced[mode] += check_seed(name, seed, mode, caplog)
-            except Exception as e:
-                print("FAILED", name, seed, mode, type(e).__name__, " ".join(str(e).split())[:900], "CAUSE", repr(e.__cause__)[:300], flush=True)
-    assert replaced.total() > sum(map(len, seeds.values())) / 20
+    replaced = [
+        check_seed(name, seed, mode, caplog)
+        for mode, some in seeds.items()
+        for seed in some
+    ]
+    assert sum(replaced) > len(replaced) / 20

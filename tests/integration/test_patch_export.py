@@ -77,7 +77,9 @@ CALLS = {
     "softmax": lambda x: tf.nn.softmax(x),
     "softmax of columns": lambda x: tf.nn.softmax(x, 0),
     "log_softmax": lambda x: tf.nn.log_softmax(x),
-    "masked softmax": lambda x: keras.layers.Softmax()(x, mask=tf.range(x.shape[1]) % 3 != 1),
+    "masked softmax": lambda x: keras.layers.Softmax()(
+        x, mask=tf.range(x.shape[1]) % 3 != 1
+    ),
     "clip_by_norm": lambda x: tf.clip_by_norm(x, 1.0, 1),
     "varying limit": lambda x: tf.clip_by_norm(x, 1 + abs(x)),
     "global_norm": lambda x: tf.linalg.global_norm([x, None, x + 1]),
@@ -135,7 +137,9 @@ PLACES = {
     "branch": lambda x: tf.cond(x[0, 0] > 0, lambda: norms(x), lambda: x[:, 0]),
     "loop": in_a_loop,
     "vectorized": lambda x: tf.vectorized_map(lambda row: tf.norm(row), x),
-    "dataset": lambda x: tf.data.Dataset.from_tensors(x).map(norms).get_single_element(),
+    "dataset": lambda x: (
+        tf.data.Dataset.from_tensors(x).map(norms).get_single_element()
+    ),
     "forward mode": forward_derivative,
     "tf.gradients": lambda x: tf.reduce_sum(tf.gradients(norms(x), x)[0] * x, 1),
     "gradient of a call": through_gradient(lambda x: PLACES["nested"](x)),

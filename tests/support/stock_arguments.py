@@ -1,4 +1,4 @@
-"""Draws arguments in every form that TensorFlow or Keras takes, and some they refuse."""
+"""Draws arguments in every form that TensorFlow or Keras takes, and some wrong ones."""
 
 import random
 
@@ -9,7 +9,13 @@ from tensorflow.python.framework.weak_tensor import WeakTensor
 
 from support import oracle
 
-DTYPES = ["float32"] * 6 + [*oracle.FLOATS, *oracle.FLOATS, "complex64", "int32", "bool"]
+DTYPES = ["float32"] * 6 + [
+    *oracle.FLOATS,
+    *oracle.FLOATS,
+    "complex64",
+    "int32",
+    "bool",
+]
 SHAPES = [(3, 4)] * 6 + [(2, 3, 4)] * 4 + [(4,), (), (2, 1, 4), (0, 4), (3, 0)]
 
 
@@ -34,17 +40,23 @@ class Draw:
     def in_any_form(self, array):
         forms = [np.asarray, tf.Variable, lambda x: np.asarray(x)[()]]
         if array.dtype in (np.float32, np.float64, np.int32):
-            forms += [np.ndarray.tolist, lambda x: WeakTensor.from_tensor(tf.constant(x))]
+            forms += [
+                np.ndarray.tolist,
+                lambda x: WeakTensor.from_tensor(tf.constant(x)),
+            ]
         return self.pick([tf.constant], forms, 0.35)(np.asarray(array))
 
     def any_dtype(self):
         own = self.dtype if self.dtype in oracle.FLOATS else "float32"
-        return self.pick([own], ["float16", "float32", "float64", "int32", "int64"], 0.3)
+        return self.pick(
+            [own], ["float16", "float32", "float64", "int32", "int64"], 0.3
+        )
 
     def x(self):
         odd = [
             lambda: tf.sparse.from_dense(self.array((3, 4), "f4")),
-            *[lambda: tf.RaggedTensor.from_row_lengths(self.array((7,)), [4, 1, 2])] * 3,
+            *[lambda: tf.RaggedTensor.from_row_lengths(self.array((7,)), [4, 1, 2])]
+            * 3,
             lambda: keras.KerasTensor(self.shape, "float16"),
             lambda: self.random.choice([None, "text"]),
         ]
@@ -73,11 +85,17 @@ class Draw:
         return self.pick(usual, [*odd, tf.constant(0), tf.constant([0, 1]), (0, 1, 2)])
 
     def flag(self):
-        return self.pick([True, False], [None, 1, 0, "yes", np.True_, tf.constant(True)])
+        return self.pick(
+            [True, False], [None, 1, 0, "yes", np.True_, tf.constant(True)]
+        )
 
     def size(self):
         shape = self.pick([()], [(1,), (4,), (3, 1), (2, 3, 4)], 0.35)
-        return self.in_any_form(np.asarray(1 + abs(self.array(shape, "f8"))).astype(oracle.dtype_of(self.any_dtype())))
+        return self.in_any_form(
+            np.asarray(1 + abs(self.array(shape, "f8"))).astype(
+                oracle.dtype_of(self.any_dtype())
+            )
+        )
 
     def limit(self):
         odd = [0, np.inf, np.nan, None, "1", True, 1e30]

@@ -77,7 +77,9 @@ def vector_norm(x, axis=None, keepdims=False, ord=2):
 def _singular_values(x, pair):
     """Float64's vectors are enough, since u x v is stationary at a singular pair."""
     x = np.moveaxis(x, pair, (-2, -1))
-    u, _, v = np.linalg.svd(x.astype("c16") if is_complex(x) else x.real.astype("f8"), False)
+    u, _, v = np.linalg.svd(
+        x.astype("c16") if is_complex(x) else x.real.astype("f8"), False
+    )
     u, v = oracle.widen(u).conj(), oracle.widen(v).conj()
     lengths = np.sqrt((abs(u) ** 2).sum(-2) * (abs(v) ** 2).sum(-1))
     return np.einsum("...ik,...ij,...kj->...k", u, x, v) / lengths
@@ -130,7 +132,9 @@ def l2_normalize(x, axis=None, epsilon=1e-12):
 def normalize(x, axis=-1, order=2, epsilon=None):
     floor = 1e-7 if epsilon is None else epsilon
     x = np.atleast_1d(x)
-    length = vector_norm(x, axis, True) if order == 2 else keras_norm(x, order, axis, True)
+    length = (
+        vector_norm(x, axis, True) if order == 2 else keras_norm(x, order, axis, True)
+    )
     if order == 2 and np.size(length) == 0:
         return x
     return x / larger(length, floor)
@@ -179,7 +183,9 @@ def _along(weights, x, axis):
 
 def layer_norm(x, gamma=None, beta=None, axis=-1, epsilon=None, rms_scaling=False):
     mean, spread = moments(x, axis, True)
-    y = (x - mean * (not rms_scaling)) / np.sqrt(spread + (1e-7 if epsilon is None else epsilon))
+    y = (x - mean * (not rms_scaling)) / np.sqrt(
+        spread + (1e-7 if epsilon is None else epsilon)
+    )
     if gamma is not None:
         y = y * _along(gamma, x, axis)
     return y if beta is None or rms_scaling else y + _along(beta, x, axis)
@@ -193,7 +199,9 @@ def rms_norm(x, scale=None, axis=-1, epsilon=None):
 
 
 def batch_norm(x, mask=True, synchronized=False):
-    mean, spread = moments(np.where(np.expand_dims(mask, -1), x, np.nan), range(x.ndim - 1), True)
+    mean, spread = moments(
+        np.where(np.expand_dims(mask, -1), x, np.nan), range(x.ndim - 1), True
+    )
     return (x - mean) / np.sqrt(spread + 1e-3)
 
 
@@ -203,7 +211,9 @@ def cdist(x, y):
 
 def cosine(floor):
     def formula(y_true, y_pred, axis=-1):
-        a, b = (l2_normalize(np.atleast_1d(y), axis, floor**2) for y in (y_true, y_pred))
+        a, b = (
+            l2_normalize(np.atleast_1d(y), axis, floor**2) for y in (y_true, y_pred)
+        )
         return -total(a * b, axis, False)
 
     return formula

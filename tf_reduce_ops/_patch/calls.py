@@ -10,7 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from tf_reduce_ops import _compat
-from tf_reduce_ops._patch import devices, log, originals, rare_forms
+from tf_reduce_ops._patch import devices, log, rare_forms
+from tf_reduce_ops._patch.saving import originals
 from tf_reduce_ops._patch.targets import Declined, Delegated, Target, notes
 from tf_reduce_ops._stock import marks, mode
 

@@ -13,7 +13,8 @@ from types import CodeType
 from typing import Any
 
 from tf_reduce_ops import _arguments, _compat, _launch
-from tf_reduce_ops._patch import calls, devices, originals, saving, swaps
+from tf_reduce_ops._patch import calls, devices, swaps
+from tf_reduce_ops._patch.saving import hooks, originals
 from tf_reduce_ops._patch.targets import Target
 from tf_reduce_ops._stock import marks
 
@@ -154,7 +155,7 @@ def _replacements(host: str) -> Any:
         or package.backend.backend() != "tensorflow"
     ):
         return None
-    return importlib.import_module(f"{__package__}.{_HOSTS[host]}")
+    return importlib.import_module(f"{__package__}.hosts.{_HOSTS[host]}")
 
 
 @functools.cache
@@ -166,7 +167,7 @@ def _targets(module: Any) -> list[Target]:
 def _install_lasting_hooks() -> None:
     """Called at the first use, so that other programs pay nothing."""
     _compat.key_traces_by(_trace_key)
-    saving.install(lambda: any(_settings))
+    hooks.install(lambda: any(_settings))
     sys.meta_path.insert(0, _launch.ImportWatcher(_update))
     _launch.patch_children(
         lambda: {"keep_kernels": any(_settings)} if _settings else None

@@ -34,6 +34,7 @@ class Reason(enum.Enum):
     NORM = "we have no kernel for the smallest singular value"
     SLICES = "we have no kernel for axes of IndexedSlices whose indices are no vector"
     SOFT_MASK = "this Keras multiplies by a mask that is not bool"
+    DTENSOR = "DTensor cannot run our form for ragged tensors and IndexedSlices"
     ARGUMENTS = "its arguments are not valid"
 
 

@@ -147,7 +147,8 @@ def _p_norm(s: Slices, dtype: tf.DType, order: tf.Tensor) -> tf.Tensor:
     unit = where(ordinary, leader, 1)
     # A ratio may be out of range while a small power of it is not.
     first = tf.minimum(tf.abs(p), like(1, p))
-    lift = tf.where(first < 1, like(1, p), scale.factor)
+    # Not `tf.where`: DTensor crashes on a scalar condition with a sharded branch.
+    lift = tf.pow(scale.factor, tf.cast(first >= 1, dtype))
     ratios = tf.pow(tf.where(counted, sizes, unit) * lift, first) / tf.pow(
         unit * lift, first
     )

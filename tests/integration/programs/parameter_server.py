@@ -32,7 +32,9 @@ def train(cluster):
 
     def step():
         with tf.GradientTape() as tape:
-            loss = tf.reduce_sum(tf.norm(predict(kernel) - tf.one_hot(labels, 10), axis=1))
+            loss = tf.reduce_sum(
+                tf.norm(predict(kernel) - tf.one_hot(labels, 10), axis=1)
+            )
         kernel.assign_sub(tf.clip_by_norm(tape.gradient(loss, kernel), 0.5))
 
     run = tf.function(lambda: strategy.run(step))
@@ -50,7 +52,11 @@ def predict(kernel):
 predict(tf.zeros([64, 10]))  # It is traced once before there is a cluster.
 cluster = {"worker": [free_address()], "ps": [free_address()]}
 servers = [
-    subprocess.Popen([sys.executable, "-c", SERVER, str(cluster), job], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    subprocess.Popen(
+        [sys.executable, "-c", SERVER, str(cluster), job],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
     for job in cluster
 ]
 try:

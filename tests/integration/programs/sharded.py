@@ -38,7 +38,9 @@ wants = [with_gradient(fn, x) for fn in FUNCTIONS]
 right = []
 for axes in (["x", dtensor.UNSHARDED], [dtensor.UNSHARDED, "x"]):
     whole = dtensor.Layout.replicated(mesh, 2)
-    sharded = dtensor.relayout(dtensor.copy_to_mesh(x, whole), dtensor.Layout(axes, mesh))
+    sharded = dtensor.relayout(
+        dtensor.copy_to_mesh(x, whole), dtensor.Layout(axes, mesh)
+    )
     for fn, want in zip(FUNCTIONS, wants, strict=True):
         traced = tf.function(lambda x, fn=fn: with_gradient(fn, x), autograph=False)
         for got in ([fn(sharded)], traced(sharded)):

@@ -14,8 +14,8 @@ from tf_reduce_ops import _logits, _ops
 from tf_reduce_ops._families import clipping, matrix_norms, moments, norms
 from tf_reduce_ops._families import softmax as softmaxes
 from tf_reduce_ops._families.exponentials import reduce_logsumexp
-from tf_reduce_ops._patch import arguments, tensorflow_clipping
-from tf_reduce_ops._patch.arguments import either, exports_badly_if, rare_if
+from tf_reduce_ops._patch.hosts import arguments, tensorflow_clipping
+from tf_reduce_ops._patch.hosts.arguments import either, exports_badly_if, rare_if
 from tf_reduce_ops._patch.targets import Reason, Target, require
 
 
@@ -49,7 +49,7 @@ def _spread(ours: Callable[..., Any]) -> Callable[..., Any]:
 
 def _ragged(x: tf.RaggedTensor, integers_too: bool = False) -> tf.RaggedTensor:
     rare_if(True)
-    exports_badly_if(True)
+    arguments.note_segments(x)
     require(x.shape.rank is not None, Reason.KIND)
     if not (integers_too and x.dtype.is_integer):
         arguments.check_dtype(x.dtype)

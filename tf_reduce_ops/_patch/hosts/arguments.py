@@ -23,6 +23,12 @@ def exports_badly_if(condition: object) -> None:
         notes.exports_badly = True
 
 
+def note_segments(x: Any) -> None:
+    """For ragged tensors and `IndexedSlices`, whose export form is made of segments."""
+    require(not _compat.uses_dtensor(), Reason.DTENSOR)
+    exports_badly_if(x.dtype == tf.float32 or x.dtype.is_integer)
+
+
 def tensor(x: Any, hint: tf.DType | None = None) -> tf.Tensor:
     """Sparse, symbolic and user-defined tensors have their own dispatch."""
     if isinstance(x, tf.Tensor):

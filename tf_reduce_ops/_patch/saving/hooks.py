@@ -1,4 +1,4 @@
-"""Has everything that writes a graph to be stored pass its copy through `export`.
+"""Has everything that writes a graph to be stored pass its copy through `rewrite`.
 
 The hooks outlast the patch, since a function that was traced under it may be saved
 later. They leave alone a graph that has no marked node.
@@ -12,8 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tf_reduce_ops import _compat
-from tf_reduce_ops._patch import export
 from tf_reduce_ops._patch.log import logger
+from tf_reduce_ops._patch.saving import rewrite
 from tf_reduce_ops._stock import mode
 
 
@@ -29,9 +29,9 @@ _conversion = _Conversion()
 
 
 def install(keeps_kernels: Callable[[], bool]) -> None:
-    def rewrite(graph: Any) -> bool:
+    def edit(graph: Any) -> bool:
         keep = keeps_kernels() and not mode.is_on()
-        replaced = export.rewrite(graph, keep, _conversion.is_quantising)
+        replaced = rewrite.rewrite(graph, keep, _conversion.is_quantising)
         if replaced and not _conversion.has_logged:
             _conversion.has_logged = _conversion.is_running
             logger.warning(
@@ -41,7 +41,7 @@ def install(keeps_kernels: Callable[[], bool]) -> None:
             )
         return replaced
 
-    _compat.edit_stored_graphs(rewrite)
+    _compat.edit_stored_graphs(edit)
     _compat.wrap_lite_conversions(_noting_conversion)
 
 

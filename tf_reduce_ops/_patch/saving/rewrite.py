@@ -10,8 +10,8 @@ from typing import Any
 import tensorflow as tf
 
 from tf_reduce_ops import _compat, _ops
-from tf_reduce_ops._patch import graph_edits, originals
-from tf_reduce_ops._patch.graph_edits import Body, Node, producer
+from tf_reduce_ops._patch.saving import graph_edits, originals
+from tf_reduce_ops._patch.saving.graph_edits import Body, Node, producer
 from tf_reduce_ops._stock import marks, mode
 
 _MARKS = (marks.ATTRIBUTE, originals.ANCHOR, originals.RESULTS)

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 import tf_keras
 
-from tf_reduce_ops._patch import arguments, keras_formulas
+from tf_reduce_ops._patch.hosts import arguments, keras_formulas
 from tf_reduce_ops._patch.targets import Reason, Target, require
 
 Fn = Callable[..., Any]

@@ -16,7 +16,7 @@ from tf_reduce_ops._families import (
     norms,
     sums,
 )
-from tf_reduce_ops._patch import arguments
+from tf_reduce_ops._patch.hosts import arguments
 from tf_reduce_ops._stock import mode
 
 

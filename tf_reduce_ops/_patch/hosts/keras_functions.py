@@ -22,14 +22,14 @@ from tf_reduce_ops._families import (
     norms,
     softmax,
 )
-from tf_reduce_ops._patch import (
+from tf_reduce_ops._patch.hosts import (
     arguments,
     keras_formulas,
     tensorflow_clipping,
     tensorflow_functions,
 )
-from tf_reduce_ops._patch.arguments import exports_badly_if, rare_if
-from tf_reduce_ops._patch.keras_formulas import at_least_float32
+from tf_reduce_ops._patch.hosts.arguments import exports_badly_if, rare_if
+from tf_reduce_ops._patch.hosts.keras_formulas import at_least_float32
 from tf_reduce_ops._patch.targets import Declined, Delegated, Reason, Target, require
 
 _RELEASE = tuple(int(part) for part in keras.__version__.split(".")[:2])

@@ -11,8 +11,8 @@ import tensorflow as tf
 from tf_reduce_ops import _wide
 from tf_reduce_ops._families import clipping, global_norms
 from tf_reduce_ops._inputs.indexed_slices import values_of, with_values
-from tf_reduce_ops._patch import arguments
-from tf_reduce_ops._patch.arguments import exports_badly_if, rare_if
+from tf_reduce_ops._patch.hosts import arguments
+from tf_reduce_ops._patch.hosts.arguments import exports_badly_if, rare_if
 from tf_reduce_ops._patch.targets import Reason, require
 
 
@@ -21,7 +21,7 @@ def _entry(t: Any) -> Any:
     if not isinstance(t, tf.IndexedSlices):
         return arguments.floats(t)
     values, indices = arguments.floats(t.values), arguments.tensor(t.indices)
-    exports_badly_if(values.dtype == tf.float32)  # The rows are merged in float64.
+    arguments.note_segments(values)
     if indices.shape.rank == 1:
         return tf.IndexedSlices(values, indices)
     row = tf.shape(values)[tf.rank(indices) :]

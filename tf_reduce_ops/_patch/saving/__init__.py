@@ -1,0 +1,1 @@
+"""Takes our ops out of what a patched program saves."""
