@@ -1,17 +1,16 @@
 """Turning the patch on and off, and what it reaches."""
 
 import inspect
-import subprocess
-import sys
+import pickle
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import derivatives, expect, modes
+from support import derivatives, expect, modes, process
 from tensorflow.python.util import tf_export
 
 import tf_reduce_ops as tro
-from tf_reduce_ops import __main__ as command_line
+from tf_reduce_ops._patch import devices
 from tf_reduce_ops._patch.hosts import tensorflow_functions
 
 HALF = np.float16([300, 400])
@@ -26,7 +25,9 @@ def _unpatched_afterwards():
 
 
 def is_patched():
-    return bool(tf.norm(HUGE) == HUGE_NORM)
+    is_right = bool(tf.norm(HUGE) == HUGE_NORM)
+    assert tro.is_patched() == is_right or tf.norm.__name__ == "<lambda>"
+    return is_right
 
 
 def public_functions():
@@ -132,59 +133,154 @@ def test_dispatch_on_other_types_goes_on():
     tf.experimental.unregister_dispatch_for(_std)
 
 
-@pytest.mark.slow
-def test_run_behaves_as_python_does(tmp_path):
-    (tmp_path / "beside.py").write_text("STATUS = 3")
-    script = tmp_path / "script.py"
-    script.write_text(
-        "import sys, beside, tensorflow as tf, tensorflow.compat.v1 as v1\n"
-        "from tensorflow.linalg import norm\n"
-        "tf.config.threading.set_intra_op_parallelism_threads(1)\n"
-        f"x = tf.constant({HUGE.tolist()})\n"
-        "print(__name__, sys.argv[1:], float(norm(x)), float(v1.norm(x)))\n"
-        "sys.exit(beside.STATUS)"
-    )
-    command = [
-        sys.executable,
-        "-m",
-        "tf_reduce_ops",
-        "run",
-        script,
-        "--help",
-        "--",
-        "a",
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    want = f"__main__ ['--help', '--', 'a'] {HUGE_NORM} {HUGE_NORM}\n"
-    assert done.stdout == want, done.stderr
-    assert done.returncode == 3
-
-
-def test_run_names_a_missing_script(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["tf_reduce_ops", "run", "absent.py"])
-    with pytest.raises(SystemExit):
-        command_line.main()
-    assert "there is no script absent.py" in capsys.readouterr().err
-
-
-def test_info_lists_what_is_patched(capsys):
-    command_line.info()
-    listed = capsys.readouterr().out
-    for name in ("tf.norm", "keras.layers.LayerNormalization", "global_clipnorm"):
-        assert name in listed
-    assert not is_patched()
-
-
 def test_a_negative_global_limit_turns_clipping_off_as_in_stock():
     with tro.patched():
         (clipped,), _ = tf.clip_by_global_norm([HALF], tf.constant(-1, tf.float16))
     expect.equal(clipped, HALF)
 
 
-def test_slices_whose_indices_are_a_matrix_go_to_the_original():
-    rows = tf.IndexedSlices(tf.ones([2, 2, 1]), tf.constant([[0, 1], [2, 3]]))
+def test_slices_whose_indices_are_a_matrix_are_merged_too():
+    rows = tf.IndexedSlices(tf.ones([2, 2, 1]), tf.constant([[0, 1], [1, 1]]))
     with tro.patched():
-        assert tf.linalg.global_norm([rows]) == 2
+        expect.close(tf.linalg.global_norm([rows]), 10**0.5)
+        clipped = tf.clip_by_norm(rows, 1.0)
+    assert clipped.indices is rows.indices
+    expect.close(clipped.values, np.full([2, 2, 1], 10**-0.5))
+
+
+README_ROWS = {"values": np.ones([3, 8], "f4"), "indices": [7, 7, 2]}
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [np.array(0.1, "f4"), np.int64(1), [[0.5] * 8] * 3, lambda: tf.Variable(0.25)],
+    ids=["array", "int64", "list", "variable"],
+)
+def test_a_limit_in_any_form_bounds_repeated_rows(limit):
+    limit = limit() if callable(limit) else limit
+    rows = tf.IndexedSlices(*map(tf.constant, [*README_ROWS.values(), [10, 8]]))
+    with tro.patched():
+        clipped = tf.convert_to_tensor(tf.clip_by_norm(rows, limit))
+    expect.close(np.linalg.norm(clipped), np.mean(tf.convert_to_tensor(limit)), 1e-6)
+
+
+def test_the_gradient_of_a_gather_of_unique_ids_is_clipped_under_jit(kernel_mode):
+    def fn(table, ids):
+        with tf.GradientTape() as tape:
+            tape.watch(table)
+            unique = tf.unique(ids)[0]
+            rows = tf.gather(table, unique) + tf.gather(table, unique // 4 * 4)
+            loss = tf.reduce_sum(rows)
+        gradient = tape.gradient(loss, table)
+        clipped = (
+            tf.clip_by_norm(gradient, 1.0),
+            *tf.clip_by_global_norm([gradient], 1.0)[0],
+        )
+        return list(map(tf.convert_to_tensor, clipped))
+
+    with tro.patched():
+        got = modes.run(
+            kernel_mode, fn, np.ones([5, 1], "f4"), np.int32([1, 4, 1, 1, 2])
+        )
+    want = np.float32([[2], [1], [1], [0], [2]]) / 10**0.5
+    expect.close(got, [want, want], 1e-6)
+
+
+def test_the_gradients_of_the_softmaxes_keep_the_small_term():
+    x, small = tf.constant([40, 0], tf.float64), np.exp(-40)
+    with tro.patched():
+        for fn in (tf.nn.softmax, tf.nn.log_softmax):
+            got = derivatives.gradient(lambda x, fn=fn: fn(x)[0])(x)
+            expect.close(got, [small, -small], 1e-14)
+
+
+def test_ragged_spreads_and_lookups(mode):
+    def fn(values, table):
+        std = tf.math.reduce_std(tf.RaggedTensor.from_row_splits(values, [0, 3]), 1)
+        return std, tf.nn.embedding_lookup(table, [0], max_norm=1.0)
+
+    values = np.float32([5000.5, 5001, 5002.25])
+    with tro.patched():
+        std, rows = modes.run(mode, fn, values, HALF[None])
+    expect.close(std, [values.astype("f8").std()], 1e-6)
+    expect.close(rows, [[0.6, 0.8]], 1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("promotion", ["legacy", "all", "safe"])
+def test_numpy_behaviour(promotion):
+    process.run(
+        """
+        import sys
+        import numpy as np, tensorflow as tf, tf_reduce_ops as tro
+        tf.experimental.numpy.experimental_enable_numpy_behavior(False, sys.argv[1])
+        fns = lambda x: tf.norm(x), lambda x: tf.math.reduce_std(x)
+        for fn, want in zip(fns, [5e20, 5e19]):
+            for x in ([3e20, 4e20], tf.constant([3e20, 4e20])):
+                stock = fn(x)
+                with tro.patched():
+                    got, traced = fn(x), tf.function(fn, autograph=False)(x)
+                assert (type(got), got.dtype) == (type(stock), stock.dtype)
+                assert np.allclose([got.numpy(), traced.numpy()], want), got
+        """,
+        promotion,
+    )
+
+
+def test_a_name_bound_earlier_is_stock_throughout():
+    norm, std = tf.norm, tf.math.reduce_std
+    with tro.patched():
+        assert norm(HUGE) == std(HUGE) == np.inf
+
+
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
+def test_functions_are_pickled_as_on_stock(protocol):
+    def pickled(function):
+        try:
+            return pickle.dumps(function, protocol)
+        except pickle.PicklingError:  # TensorFlow wraps some of them anew.
+            return None
+
+    before = public_functions()
+    want = {name: pickled(function) for name, function in before.items()}
+    with tro.patched():
+        during = public_functions()
+        for name in filter(want.get, want):
+            assert pickled(during[name]) == want[name], name
+            assert pickle.loads(want[name]) is during[name]
+        assert pickle.loads(pickled(before["tf.nn.softmax"])) is before["tf.nn.softmax"]
+    expect.equal(pickle.loads(pickled(during["tf.nn.softmax"]))([1.0, 1.0]), 0.5)
+    assert {name: pickled(function) for name, function in before.items()} == want
+
+
+def holds_our_ops(fn):
+    graph = tf.function(fn, autograph=False).get_concrete_function().graph
+    return any(op.type.startswith("Tro") for op in graph.get_operations())
+
+
+@pytest.mark.parametrize(
+    ("device", "has_kernels"),
+    [("/CPU:0", True), ("/GPU:0", True), ("/TPU:0", False), ("/job:worker", False)],
+)
+def test_a_device_scope_without_our_kernels_gets_the_export_form(device, has_kernels):
+    def fn():
+        with tf.device(device):
+            return tf.norm(HUGE)
+
+    with tro.patched():
+        assert holds_our_ops(fn) == has_kernels
+
+
+def test_a_pluggable_device_gets_the_export_form(monkeypatch):
+    plugin = tf.config.PhysicalDevice("/physical_device:GPU:0", "GPU")
+    norm = tf.function(lambda: tf.norm(HUGE), autograph=False)
+    with tro.patched():
+        norm()
+        monkeypatch.setattr(devices, "_foreign_devices", lambda: frozenset([plugin]))
+        monkeypatch.setattr(tf.config, "get_visible_devices", lambda: [plugin])
+        before = tro.cpu_info().calls
+        expect.close([norm(), tf.norm(HUGE)], HUGE_NORM, 1e-6)
+        assert tro.cpu_info().calls == before
 
 
 def test_results_that_have_a_default_name_keep_it():

@@ -1,16 +1,22 @@
 """Keras models under the patch."""
 
+import contextlib
+import json
 import zipfile
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import derivatives, expect
+import tf_keras
+from support import derivatives, expect, modes, process
 
 import tf_reduce_ops as tro
 
 layers = keras.layers
+each_keras = pytest.mark.parametrize(
+    "host", [keras, tf_keras], ids=lambda k: k.__name__
+)
 COMPILE = {"eager": {"run_eagerly": True}, "graph": {}, "jit": {"jit_compile": True}}
 
 
@@ -143,3 +149,188 @@ def test_unknown_sizes_broadcast_as_in_stock():
     assert ours.output_shapes == stock.output_shapes
     for got, want in zip(ours(*args), stock(*args), strict=True):
         expect.close(got, want, 1e-6)
+
+
+@each_keras
+@pytest.mark.parametrize("patched", [False, True])
+def test_a_saturated_head_learns(host, patched):
+    """The loss starts at 40. From clipped probabilities it would stay at 16.118."""
+    with tro.patched() if patched else contextlib.nullcontext():
+        head = host.layers.Dense(2, tf.nn.softmax if patched else tro.softmax)
+        model = host.Sequential([host.Input((1,)), head])
+        head.set_weights([np.float32([[20, -20]]), np.zeros(2)])
+        model.compile(host.optimizers.SGD(0.5), "sparse_categorical_crossentropy")
+        losses = [model.train_on_batch(np.ones([1, 1]), np.ones(1)) for _ in range(40)]
+        expect.close(losses[0], 40, 1e-6)
+        assert model(np.ones([1, 1]))[0, 1] > 0.95
+
+
+@each_keras
+def test_losses_find_the_logits_of_a_direct_softmax(host, mode):
+    def losses(x, softmax=tro.softmax):
+        p = softmax(x)
+        return [
+            host.losses.sparse_categorical_crossentropy(tf.constant([0]), p),
+            host.losses.categorical_crossentropy(tf.constant([[1.0, 0, 0]]), p),
+            host.losses.binary_crossentropy(tf.constant([[1.0, 0, 0]]), p),
+        ]
+
+    x = np.float32([[0, 30, 1]])
+    sparse, dense, binary = modes.run(mode, losses, x)
+    expect.close([sparse, dense], 30, 1e-6)
+    expect.close(binary, losses(tf.constant(x), tf.nn.softmax)[2], 1e-2)
+
+
+def test_legacy_models_of_symbolic_calls_are_as_on_stock(tmp_path):
+    def build():
+        tf_keras.backend.clear_session()
+        x = tf_keras.Input((2,))
+        ys = [
+            tf.norm(x, axis=1, keepdims=True),
+            tf.math.reduce_std(x, 1, keepdims=True),
+            tf.nn.moments(x, [1], keepdims=True)[0],
+            tf.nn.softmax(x),
+            tf.math.l2_normalize(x, 1),
+            tf.clip_by_norm(x, 1.0),
+        ]
+        return tf_keras.Model(x, tf.concat(ys, 1))
+
+    x, want = np.float32([[3e20, 4e20]]), [[5e20, 5e19, 3.5e20, 0, 1, *[0.6, 0.8] * 2]]
+    stock = build()
+    with tro.patched():
+        ours = build()
+        assert json.loads(ours.to_json()) == json.loads(stock.to_json())
+        ours.save(tmp_path / "model.keras")
+        for model in (
+            stock,
+            ours,
+            tf_keras.models.load_model(tmp_path / "model.keras"),
+        ):
+            expect.close(model(x), want, 1e-6)
+    assert ours(x)[0, 0] == np.inf
+
+
+def test_legacy_layer_norm_and_clipping():
+    x = np.float32([[-1, 1, 1, -1]])
+    rows = tf.IndexedSlices(
+        tf.ones([4, 1]), tf.zeros([4], tf.int32), tf.constant([1, 1])
+    )
+    optimizers = tf_keras.optimizers
+    with tro.patched():
+        for axis in (-1, (0, 1), 0):
+            layer = tf_keras.layers.LayerNormalization(axis)
+            expect.close(layer(1e30 * x), x * (axis != 0), 1e-6)
+        for kind in (optimizers.SGD, optimizers.legacy.SGD):
+            for clipping in ("clipnorm", "global_clipnorm"):
+                weight = tf.Variable([[0.0]])
+                kind(1.0, **{clipping: 1.0}).apply_gradients([(rows, weight)])
+                expect.close(weight, [[-1]], 1e-6)
+
+
+def test_moments_in_all_forms(mode):
+    def fn(x, coarse, half):
+        return [
+            keras.ops.moments(x, [0], synchronized=True)[1],
+            keras.ops.moments(coarse, [0])[1],
+            keras.ops.moments(half, [0])[1],
+        ]
+
+    x, wide = np.float32([10000, 10001, 10002]), np.float32([-1000, 1000])
+    with tro.patched():
+        got = modes.run(mode, fn, x, tf.cast(wide, "bfloat16"), np.float16(wide))
+    # Keras keeps a float16 variance finite on purpose.
+    expect.close(list(map(float, got)), [2 / 3, 1e6, 65504], 2**-9)
+    expect.close(got[0], 2 / 3)
+
+
+@pytest.mark.slow
+def test_synchronized_moments_of_unequal_replicas():
+    process.run(
+        """
+        import numpy as np, tensorflow as tf, keras, tf_keras, tf_reduce_ops as tro
+        (cpu,) = tf.config.list_physical_devices("CPU")
+        tf.config.set_logical_device_configuration(
+            cpu, [tf.config.LogicalDeviceConfiguration()] * 3)
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"])
+        x = np.float32(1e6 + np.array([[0], [1], [3], [8], [9]]))
+        parts = strategy.experimental_distribute_values_from_function(
+            lambda c: tf.constant(np.split(x, [3, 3])[c.replica_id_in_sync_group]))
+        legacy = tf_keras.layers.BatchNormalization(synchronized=True)
+        tro.patch()
+        for moments in (
+            lambda x: keras.ops.moments(x, [0], synchronized=True),
+            lambda x: legacy._sync_calculate_mean_and_var(x, [0], False),
+        ):
+            def step(x):
+                with tf.GradientTape() as tape:
+                    tape.watch(x)
+                    mean, variance = moments(x)
+                return mean, variance, tape.gradient(variance, x)
+
+            run = tf.function(lambda: strategy.run(step, [parts]))
+            means, variances, slopes = run()
+            exact = x.astype(float)
+            assert np.allclose(means.values, exact.mean(), 1e-7, 0)
+            assert np.allclose(variances.values, exact.var(), 1e-6, 0)
+            want = 3 * 2 * (exact - exact.mean()) / 5
+            assert np.allclose(np.concatenate(slopes.values), want, 1e-5), slopes
+        """
+    )
+
+
+@pytest.mark.skipif(
+    "greater" not in layers.Softmax.call.__code__.co_names,
+    reason="this Keras multiplies by its mask",
+)
+@pytest.mark.parametrize("dtype", ["bool", "int32", "float16", "float32"])
+def test_a_masked_element_cannot_win(dtype):
+    x = tf.constant([[-40000, -40032, 5]], tf.float16)
+    with tro.patched():
+        got = layers.Softmax(dtype="float16")(x, mask=tf.cast([[1, 1, 0]], dtype))
+    expect.equal(got, [[1, 0, 0]])
+
+
+@each_keras
+@pytest.mark.parametrize("x", [np.float16([[300, 400]]), np.float32([[24e37, 32e37]])])
+def test_constraints_over_the_whole_range(host, x):
+    kinds = host.constraints
+    with tro.patched():
+        for constrain in (
+            kinds.UnitNorm(1),
+            kinds.MaxNorm(1, 1),
+            kinds.MinMaxNorm(axis=1),
+        ):
+            expect.close(
+                constrain(tf.constant(x)), [[0.6, 0.8]], 4 * np.finfo(x.dtype).eps
+            )
+        halfway = kinds.MinMaxNorm(0, 1, 0.5, 1)(tf.constant(x))
+        expect.close(halfway, x / 2 + [0.3, 0.4], 4 * np.finfo(x.dtype).eps)
+        # Weights within the limit must not drift from step to step.
+        within = tf.constant([[0.3, 0.7, -0.9]], tf.bfloat16)
+        assert tf.reduce_all(kinds.MaxNorm(2, 1)(within) == within)
+
+
+@pytest.mark.skipif(not hasattr(keras.ops, "cdist"), reason="this Keras has no cdist")
+def test_cdist(mode):
+    def fn(x, half):
+        slopes = derivatives.gradient(lambda x: keras.ops.cdist(x, x))(x)
+        return slopes, keras.ops.cdist(half, tf.zeros_like(half))
+
+    with tro.patched():
+        got = modes.run(
+            mode, fn, np.float32([[0, 0], [3, 4]]), np.float16([[300, 400]])
+        )
+    expect.close(got[0], [[-1.2, -1.6], [1.2, 1.6]], 1e-6)
+    expect.equal(got[1], [[500]])
+
+
+@each_keras
+def test_the_cosine_loss(host, rng):
+    x = tf.constant([[2, 3, 0], *rng.standard_normal((99, 3))], tf.float32)
+    losses = [host.losses.get("cosine_similarity"), host.losses.CosineSimilarity()]
+    slopes = derivatives.gradient(lambda y: losses[0](x, y))
+    want = slopes(tf.zeros_like(x))
+    with tro.patched():
+        for loss in losses:
+            expect.equal(loss(x, x), -1)
+        expect.close(slopes(tf.zeros_like(x)), want, 1e-6)

@@ -15,7 +15,7 @@ from support.stand_in import (  # noqa: F401
     write_program,
 )
 
-from tf_reduce_ops._native import loader, toolchain
+from tf_reduce_ops._native import compiler, loader, toolchain
 from tf_reduce_ops._native.flags import TensorFlowBuild
 
 BUILD = TensorFlowBuild.installed()
@@ -139,3 +139,25 @@ def test_a_failed_compilation_shows_why(step, tmp_path):
     write_program(tmp_path / "cxx", f"#!/bin/sh\n{failure}")
     with pytest.raises(ImportError, match=r"(?s)could not compile.*\nout of cheese"):
         loader.find_library(ON_LIBSTDCXX)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value"),
+    [
+        ("CXXFLAGS", "-O2 -isystem {}"),
+        ("CXXFLAGS", "-I{}"),
+        ("CXXFLAGS", "-I {}"),
+        ("CPATH", "{}"),
+    ],
+)
+def test_tensorflows_headers_win_over_condas(variable, value, tmp_path, monkeypatch):
+    shadow = tmp_path / "google/protobuf/port_def.inc"
+    shadow.parent.mkdir(parents=True)
+    shadow.write_text("#error This is not TensorFlow's protobuf.\n")
+    (tmp_path / "own.h").write_text("int own;\n")
+    monkeypatch.undo()  # This needs a real compiler.
+    monkeypatch.setenv(variable, value.format(tmp_path))
+    tools, _ = toolchain.find(BUILD)
+    source = "#include <own.h>\n#include <google/protobuf/stubs/common.h>\n"
+    arguments = [*compiler._options(tools), "-E", "-x", "c++", "-"]
+    assert "int own;" in tools.run(arguments, tmp_path, source).stdout

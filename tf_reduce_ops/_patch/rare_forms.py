@@ -44,7 +44,7 @@ def _as_kind(y: Any, dtype: tf.DType | None, is_weak: bool) -> Any:
     return y
 
 
-def _form(value: Any) -> Hashable:
+def _form(value: Any) -> Any:
     """What decides whether stock takes a value: its type and dtype, but no data."""
     if value is None or isinstance(value, (int, str)):
         return type(value), value

@@ -27,7 +27,7 @@ def swap(target: Target, stand_in_for: Callable[[Fn], Fn]) -> list[Undo]:
         places += [(module, target.attribute) for module in _public_modules()]
         # Pickle and TensorFlow's own callers look where the function is defined.
         places.append((sys.modules[core.__module__], core.__name__))
-    undo = []
+    undo: list[Undo] = []
     for owner, attribute in dict.fromkeys(places):
         # TensorFlow wraps some functions anew for some of their names.
         original = vars(owner).get(attribute)

@@ -144,7 +144,8 @@ def cosine(a: tf.Tensor, b: tf.Tensor, axis: Any, floor: float) -> tf.Tensor:
     products = u * v
     axes = arguments.axes(axis, products)
     total = sums.reduce_sum(products, axes)
-    error = distances.cosine_similarity(*map(tf.stop_gradient, (a, b)), axes) - total
+    exact = distances.cosine_similarity(tf.stop_gradient(a), tf.stop_gradient(b), axes)
+    error = exact - total
     rounding = 2.0 ** (-48 if dtype == tf.float64 else -21)
     error = _wide.where(tf.abs(error) <= rounding * tf.abs(total), error)
     return tf.cast(total + tf.stop_gradient(error), dtype)

@@ -86,7 +86,7 @@ def clip_by_global_norm(
 ) -> tuple[list[Any], Any]:
     entries, first = _entries(t_list)
     limit = arguments.bound(clip_norm, first, if_negative=math.inf)
-    given = None
+    given: Any = None
     if use_norm is not None:
         rare_if(True)
         given = arguments.floats(use_norm)

@@ -12,7 +12,7 @@ import dataclasses
 import itertools
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -121,7 +121,7 @@ def _map_tensors(fn: Callable[[tf.Tensor], Any], value: Any) -> Any:
     return value
 
 
-def _tensors_in(value: Any) -> Sequence[tf.Tensor]:
+def _tensors_in(value: Any) -> list[tf.Tensor]:
     found: list[tf.Tensor] = []
 
     def collect(x: tf.Tensor) -> tf.Tensor:
