@@ -7,7 +7,7 @@ import copy
 import functools
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -326,6 +326,13 @@ def source_line(frame: FrameType) -> tuple[str, int]:
     return place if origin is None else (origin[0], origin[1])
 
 
+def ops_with_overridden_gradients() -> Collection[str]:
+    """The op types that an open `Graph.gradient_override_map` names."""
+    if tf.executing_eagerly():
+        return ()
+    return tf.compat.v1.get_default_graph()._gradient_override_map
+
+
 def current_device() -> str:
     """The device scope that an op would get now. It may be empty or partial."""
     if tf.executing_eagerly():
@@ -352,16 +359,17 @@ def pluggable_devices() -> list[tf.config.PhysicalDevice]:
     return _context.context()._pluggable_devices
 
 
-def edit_stored_graphs(edit: Callable[[Any], bool]) -> None:
+def edit_stored_graphs(edit: Callable[..., bool]) -> None:
     """Calls `edit` on the `GraphDef` of each SavedModel, meta graph or frozen graph.
 
-    That is a copy of the graph, which `edit` may change. It says whether it did.
+    That is a copy of the graph, which `edit` may change. It says whether it replaced an
+    op. For a meta graph, it also gets the collections.
     """
     from tensorflow.python.framework import convert_to_constants, graph_io, meta_graph
     from tensorflow.python.saved_model import save
 
     def edit_meta_graph(stored: Any) -> None:
-        if edit(stored.graph_def):
+        if edit(stored.graph_def, stored.collection_def):
             ops = meta_graph.stripped_op_list_for_graph(stored.graph_def)
             stored.meta_info_def.stripped_op_list.CopyFrom(ops)
 

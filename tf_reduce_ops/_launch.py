@@ -7,6 +7,7 @@ process that `multiprocessing` starts runs the file by its path.
 
 from __future__ import annotations
 
+import builtins
 import importlib
 import multiprocessing.spawn
 import os
@@ -14,7 +15,7 @@ import runpy
 import sys
 import threading
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -109,6 +110,7 @@ def patch_children(options: Callable[[], Options | None]) -> None:
 def run(program: str, arguments: list[str], is_module: bool) -> None:
     """Does what `python [-m] program arguments` does, under the patch."""
     main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(__builtins__=builtins, __annotations__={})
     sys.argv = ["-m" if is_module else program, *arguments]
     is_file = os.path.isfile(program) and not program.endswith((".zip", ".pyz"))
     if not is_module:
@@ -128,8 +130,9 @@ def run(program: str, arguments: list[str], is_module: bool) -> None:
             runpy._run_module_as_main(name, is_module)  # type: ignore[attr-defined]
         else:
             path = main.__file__ = os.path.abspath(program)
-            with open(path, "rb") as source:
-                code = compile(source.read(), path, "exec", dont_inherit=True)
+            loader = SourceFileLoader("__main__", path)
+            vars(main).update(__loader__=loader, __cached__=None)
+            code = compile(loader.get_data(path), path, "exec", dont_inherit=True)
             exec(code, vars(main))
     except Exception as error:
         own_frames = error.__traceback__ and error.__traceback__.tb_next

@@ -293,3 +293,27 @@ def test_results_that_have_a_default_name_keep_it():
     want = names()
     with tro.patched():
         assert names() == want
+
+
+def test_the_global_norm_of_a_graph_needs_no_limit():
+    v1 = tf.compat.v1
+    with tro.patched(), tf.Graph().as_default(), v1.Session() as session:
+        x, limit = v1.placeholder(tf.float32, [2]), v1.placeholder(tf.float32, [])
+        (clipped,), norm = tf.clip_by_global_norm([x], limit)
+        assert session.run(norm, {x: HUGE}) == HUGE_NORM
+        expect.close(session.run(clipped, {x: HUGE, limit: 5}), [3, 4], 1e-6)
+        stored = v1.train.export_meta_graph()
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.train.import_meta_graph(stored)
+        assert session.run(norm.name, {x.name: HUGE}) == HUGE_NORM
+
+
+def test_an_overridden_gradient_is_kept(caplog):
+    with tro.patched(), tf.Graph().as_default() as graph:
+        x = tf.constant([1.0, 2.0])
+        with graph.gradient_override_map({"Softmax": "Identity"}):
+            y, norm = tf.nn.softmax(x), tf.norm(HUGE)
+        got = tf.compat.v1.Session().run([*tf.gradients(y[0], x), norm])
+    expect.equal(got[0], [1, 0])
+    assert got[1] == HUGE_NORM
+    assert "gradient_override_map names one of its ops" in caplog.text

@@ -252,6 +252,54 @@ def test_tf1_graphs_keep_their_names(v2_loops, monkeypatch):
         expect.close(run_graph(frozen, y.name), want, 1e-6)
 
 
+@pytest.mark.parametrize("kind", ["cond", "map_fn"])
+def test_tf1_control_flow_is_imported_and_differentiated(kind, monkeypatch):
+    monkeypatch.setattr(control_flow_util, "ENABLE_CONTROL_FLOW_V2", False)
+    v1, given = tf.compat.v1, {"x:0": np.float32([[1, 2, 2, 4], [3, 0, 0, 4]])}
+
+    def fn(x):
+        return tf.nn.log_softmax(tf.math.l2_normalize(x, -1))[..., 0]
+
+    def slopes(y):
+        x = y.graph.get_tensor_by_name("x:0")
+        return v1.Session().run([y, *tf.gradients(y, x)], given)
+
+    with tro.patched(), tf.Graph().as_default():
+        x = v1.placeholder(tf.float32, [2, 4], "x")
+        if kind == "cond":
+            y = tf.cond(x[0, 0] > 0, lambda: fn(x), lambda: x[:, 0])
+        else:
+            y = tf.map_fn(fn, x)
+        stored, wants = v1.train.export_meta_graph(), slopes(y)
+    assert not ours(op_types(stored.graph_def))
+    with tf.Graph().as_default() as graph:
+        v1.train.import_meta_graph(stored)
+        for got, want in zip(
+            slopes(graph.get_tensor_by_name(y.name)), wants, strict=True
+        ):
+            expect.close(got, want, 1e-5, 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("host", [keras, tf_keras], ids=lambda host: host.__name__)
+def test_a_layer_that_is_quantised_here_gets_stocks_ops(host, rng):
+    rows, module = np.float32(rng.standard_normal((30, 8, 32))), tf.Module()
+    layer = host.layers.LayerNormalization(gamma_initializer="uniform")
+    layer(rows[0])
+    module.weights = [getattr(w, "_value", w) for w in layer.weights]
+
+    def quantised():
+        traced = module_of(layer, tf.TensorSpec([8, 32])).fn
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([traced], module)
+        return lite_error(converter, traced, rows, quantise=True)
+
+    want = quantised()
+    with tro.patched():
+        error, ops = quantised()
+    assert ops == want[1]
+    expect.close(error, want[0], 1e-3)
+
+
 def lite_error(converter, fn, rows, quantise):
     """The largest error beside `fn`, and the model's ops."""
     if quantise:

@@ -334,3 +334,22 @@ def test_the_cosine_loss(host, rng):
         for loss in losses:
             expect.equal(loss(x, x), -1)
         expect.close(slopes(tf.zeros_like(x)), want, 1e-6)
+
+
+def test_a_rare_form_follows_the_settings_of_its_own_call():
+    """The dtypes that stock gave for one call must not be taken for another's."""
+    x, floatx = np.int32([[1, 2, 4]]), keras.config.floatx()
+
+    def dtypes():
+        for policy in ("float16", "float32"):
+            keras.config.set_floatx(policy)
+            yield keras.ops.norm(x).dtype
+            layer = tf_keras.layers.LayerNormalization(epsilon=1, dtype=policy)
+            yield layer(np.float32(x)).dtype
+
+    try:
+        want = list(dtypes())
+        with tro.patched():
+            assert list(dtypes()) == want
+    finally:
+        keras.config.set_floatx(floatx)

@@ -47,6 +47,7 @@ def test_a_program_sees_what_python_gives_it(tmp_path, program, ending):
         "class Own: pass\n"
         "atexit.register(lambda: print(pickle.dumps(Own)))\n"
         "print(__name__, __file__, __package__, sys.argv, sys.path[0])\n"
+        "print(sorted(globals()), type(__builtins__), type(__loader__))\n"
         "print('tensorflow' in sys.modules)\n" + ending
     )
     words = [*program, "--help", "--", "-m", "a"]

@@ -12,7 +12,14 @@ import tensorflow as tf
 from tf_reduce_ops import _compat
 from tf_reduce_ops._patch import devices, log, rare_forms
 from tf_reduce_ops._patch.saving import originals
-from tf_reduce_ops._patch.targets import Declined, Delegated, Target, notes
+from tf_reduce_ops._patch.targets import (
+    Declined,
+    Delegated,
+    Reason,
+    Target,
+    notes,
+    require,
+)
 from tf_reduce_ops._stock import marks, mode
 
 
@@ -27,7 +34,9 @@ def run(
     obstacle = devices.obstacle()
     is_marked = not (tf.executing_eagerly() or obstacle or keep_kernels or mode.is_on())
     failure: Exception
+    stock = functools.partial(originals.call, original, args, kwargs)
     try:
+        require(not _has_overridden_gradient(stock), Reason.GRADIENT)
         if obstacle:
             with mode.export_forms():
                 result = target.replacement(*args, **kwargs)
@@ -40,9 +49,12 @@ def run(
     else:
         exports_badly = notes.exports_badly
         if notes.is_rare:
-            stock = functools.partial(originals.call, original, args, kwargs)
             result = rare_forms.conform(result, stock, original, (args, kwargs))
-        if is_marked and not target.reads_weights:
+        if is_marked:
+            if target.weights:
+                original, args = originals.with_explicit_weights(
+                    original, target.weights, args
+                )
             result = originals.link(result, original, (args, kwargs), exports_badly)
         form = f", in its export form, since {obstacle}" if obstacle else ""
         log.record(logging.INFO, target.name, f"is replaced{form}")
@@ -56,6 +68,17 @@ def run(
         log.record(logging.WARNING, target.name, f"is left to stock, since {failure}")
         return result
     raise failure  # Stock takes these arguments, so the fault is ours.
+
+
+def _has_overridden_gradient(stock: Callable[[], Any]) -> bool:
+    """Whether the program has given another gradient to an op of stock's formula."""
+    overridden = _compat.ops_with_overridden_gradients()
+    if not overridden:
+        return False
+    with _compat.off_the_record():
+        stock()
+        nodes = tf.compat.v1.get_default_graph().get_operations()
+    return any(node.type in overridden for node in nodes)
 
 
 def _is_symbolic(result: Any) -> bool:

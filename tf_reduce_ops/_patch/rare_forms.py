@@ -6,6 +6,7 @@ and NumPy behaviour changes the dtypes of their results. Asking needs no table o
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -22,7 +23,9 @@ def conform(
     ours: Any, stock: Callable[[], Any], original: Callable[..., Any], arguments: Any
 ) -> Any:
     """`ours` in the dtypes that `stock()` gives. It raises if that does."""
-    key = original, tf.executing_eagerly(), _compat.promotion_mode(), _form(arguments)
+    modes = tf.executing_eagerly(), _compat.promotion_mode()
+    # Our own results reflect global settings, such as Keras's default dtype.
+    key = original, modes, _form(arguments), _form(ours)
     if (kinds := _results.get(key)) is None:
         with _compat.off_the_record():
             leaves = tf.nest.flatten(stock())
@@ -53,6 +56,8 @@ def _form(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         is_data = len(value) > 8 and isinstance(value[0], (int, float, list))
         return type(value), tuple(map(_form, value[:1] if is_data else value))
+    if hasattr(value, "get_config"):  # A layer, whose settings are arguments too.
+        return weakref.ref(value)
     shape = getattr(value, "shape", None)
     rank = shape.rank if isinstance(shape, tf.TensorShape) else shape and len(shape)
     return type(value), getattr(value, "dtype", None), rank

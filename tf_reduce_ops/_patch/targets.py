@@ -19,8 +19,8 @@ class Target:
     """A module or class that holds the function."""
     attribute: str
     replacement: Callable[..., Any]
-    reads_weights: bool = False
-    """Whether it is a layer's method, which reads weights that are not arguments."""
+    weights: tuple[str, ...] = ()
+    """For the method of a layer, the attributes that hold the weights it reads."""
     in_place: bool = False
     """Whether to replace the function's code, since tables and objects hold it too."""
 
@@ -35,6 +35,7 @@ class Reason(enum.Enum):
     SLICES = "we have no kernel for axes of IndexedSlices whose indices are no vector"
     SOFT_MASK = "this Keras multiplies by a mask that is not bool"
     DTENSOR = "DTensor cannot run our form for ragged tensors and IndexedSlices"
+    GRADIENT = "gradient_override_map names one of its ops"
     ARGUMENTS = "its arguments are not valid"
 
 

@@ -32,8 +32,15 @@ from tf_reduce_ops._patch.hosts.arguments import exports_badly_if, rare_if
 from tf_reduce_ops._patch.hosts.keras_formulas import at_least_float32
 from tf_reduce_ops._patch.targets import Declined, Delegated, Reason, Target, require
 
+
+def _calls(function: Any, name: str) -> bool:
+    return name in function.__code__.co_names
+
+
 _RELEASE = tuple(int(part) for part in keras.__version__.split(".")[:2])
-_SOFTMAX_THRESHOLDS_ITS_MASK = "greater" in keras.layers.Softmax.call.__code__.co_names
+_SOFTMAX_THRESHOLDS_ITS_MASK = _calls(keras.layers.Softmax.call, "greater")
+_NORMALIZES_VECTORS = _calls(sys.modules["keras.src.ops.nn"]._normalize, "rsqrt")
+"""An older `normalize` divides by `keras.ops.norm`, of a matrix for two axes."""
 
 
 def _tensor(x: Any) -> tf.Tensor:
@@ -52,7 +59,7 @@ def _input(x: Any, complex_too: bool = False) -> tf.Tensor:
     x = _tensor(x)
     if x.dtype.is_integer or x.dtype == tf.bool:
         rare_if(True)
-        x = tf.cast(x, tf.float64 if x.dtype.size == 8 else tf.float32)
+        x = tf.cast(x, tf.float64 if x.dtype.size == 8 else keras.config.floatx())
     arguments.check_dtype(x.dtype, complex_too)
     rare_if(x.dtype.is_complex or not x.shape.rank)
     return x
@@ -251,6 +258,8 @@ def _call_softmax(self: Any, inputs: Any, mask: Any = None) -> tf.Tensor:
 
 def _cosine(sign: int) -> Callable[..., tf.Tensor]:
     def cosine_similarity(y_true: Any, y_pred: Any, axis: Any = -1) -> tf.Tensor:
+        if type(axis) is not int and not _NORMALIZES_VECTORS:
+            raise Delegated  # To `keras.ops.norm`.
         y_pred = _input(y_pred)
         y_true = _tensor(keras.ops.convert_to_tensor(y_true, y_pred.dtype.name))
         losses = sys.modules["keras.src.losses.losses"]
@@ -278,16 +287,14 @@ def _backend_module(name: str) -> Any:
     return sys.modules.get(f"{backend}.ops.{name}") or sys.modules[f"{backend}.{name}"]
 
 
-def _calls(function: Any, name: str) -> bool:
-    return name in function.__code__.co_names
-
-
 def _layer_targets() -> Iterator[Target]:
     layers = keras.layers
     yield Target("keras.layers.Softmax", layers.Softmax, "call", _call_softmax)
     if not _calls(layers.LayerNormalization.call, "layer_normalization"):
         name, layer = "keras.layers.LayerNormalization", layers.LayerNormalization
-        yield Target(name, layer, "call", _call_layer_normalization, reads_weights=True)
+        yield Target(
+            name, layer, "call", _call_layer_normalization, weights=("gamma", "beta")
+        )
     if not _calls(layers.UnitNormalization.call, "normalize"):
         name, layer = "keras.layers.UnitNormalization", layers.UnitNormalization
         yield Target(name, layer, "call", _call_unit_normalization)
@@ -307,8 +314,7 @@ def _op_targets() -> Iterator[Target]:
         "nanvar": (numpy, "nanvar", _skipping_nan(moments.reduce_variance)),
         "nanstd": (numpy, "nanstd", _skipping_nan(moments.reduce_std)),
     }
-    # An older `normalize` divides by `keras.ops.norm`, of a matrix for two axes.
-    if _calls(ops._normalize, "rsqrt"):
+    if _NORMALIZES_VECTORS:
         places["normalize"] = ops, "_normalize", _normalize
     for name, (owner, attribute, ours) in places.items():
         if hasattr(owner, attribute):

@@ -63,7 +63,7 @@ def targets() -> Iterator[Target]:
         layers.LayerNormalization,
         "call",
         _call_layer_normalization,
-        reads_weights=True,
+        weights=("gamma", "beta"),
     )
     yield Target(
         "tf_keras.layers.BatchNormalization, synchronized",

@@ -84,6 +84,17 @@ def _norm_like(norm: tf.Tensor, entries: list[Any], first: Any) -> tf.Tensor:
 def clip_by_global_norm(
     t_list: Any, clip_norm: Any, use_norm: Any = None, name: Any = None
 ) -> tuple[list[Any], Any]:
+    if use_norm is None and tf.is_tensor(clip_norm) and not tf.executing_eagerly():
+        # A graph may be run or pruned for the norm alone, with no limit fed. So the
+        # norm is a patched call of its own, and not the output of the op that clips.
+        norm = tf.linalg.global_norm(t_list, name)
+        return _clip_together(t_list, clip_norm, None, name)[0], norm
+    return _clip_together(t_list, clip_norm, use_norm, name)
+
+
+def _clip_together(
+    t_list: Any, clip_norm: Any, use_norm: Any, name: Any
+) -> tuple[list[Any], Any]:
     entries, first = _entries(t_list)
     limit = arguments.bound(clip_norm, first, if_negative=math.inf)
     given: Any = None

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.protobuf import control_flow_pb2
 
 from tf_reduce_ops import _compat
 
@@ -15,6 +16,8 @@ Node = Any
 """A `NodeDef`."""
 _MOST_FOLDED_ELEMENTS = 64
 """Traced code sees a constant input of this size as a constant, as it must its axes."""
+_SCOPE = "/tro_export_"
+"""An inserted node is named by the node that it stands for, this, and a number."""
 _PLACEMENT = ("_Xla", "_xla", "_tpu")
 """The attributes that put a node in a compiled cluster begin with these."""
 
@@ -60,6 +63,7 @@ class Body:
         self.by_name: dict[str, Node] = {node.name: node for node in self.nodes}
         self._renamed_edges: dict[str, str] = {}
         self._has_loop_frames = any(node.op == "Enter" for node in self.nodes)
+        self._has_tf1_control_flow = any(node.op == "Switch" for node in self.nodes)
 
     def constants(self, node: Node) -> list[Any]:
         """For each data input, its `TensorProto` if it is a small constant, or None."""
@@ -116,7 +120,7 @@ class Body:
         given = dict(zip(arguments, _data_inputs(node), strict=True))
         scope = next(
             scope
-            for scope in map(f"{node.name}/export_{{}}/".format, itertools.count())
+            for scope in map(f"{node.name}{_SCOPE}{{}}/".format, itertools.count())
             if not any(scope + each.name in self.by_name for each in nodes)
         )
 
@@ -169,6 +173,8 @@ class Body:
 
     def prune(self, names: Iterable[str]) -> None:
         """Removes those of these nodes that nothing uses, and then their inputs."""
+        if self._has_tf1_control_flow:
+            return  # Its contexts name nodes that may be left with no other use.
         uses = collections.Counter(
             producer(e) for node in self.nodes for e in node.input
         )
@@ -206,6 +212,40 @@ class Body:
             node.input[:] = [renamed.get(edge, edge) for edge in node.input]
         for name, edge in list(self._function.ret.items()):
             self._function.ret[name] = renamed.get(edge, edge)
+
+
+def update_control_flow_contexts(graph: Any, stored_collections: Any) -> None:
+    """A meta graph lists the nodes of each TF1 `cond` and `while_loop`, by name.
+
+    Removed nodes leave those lists, and inserted ones join the node they stand for.
+    """
+    names = {node.name for node in graph.node}
+    inserted = [name for name in sorted(names) if _SCOPE in name]
+
+    def update(context: Any) -> None:
+        values = context.values_def.values
+        members = set(map(producer, values))
+        values[:] = [
+            *(value for value in values if producer(value) in names),
+            *(
+                f"{n}:0"
+                for n in inserted
+                if n.rpartition(_SCOPE)[0] in members and n not in members
+            ),
+        ]
+        for nested in context.nested_contexts:
+            update(getattr(nested, nested.WhichOneof("ctxt")))
+
+    for key, kind in [
+        ("cond_context", control_flow_pb2.CondContextDef),
+        ("while_context", control_flow_pb2.WhileContextDef),
+    ]:
+        if key in stored_collections:
+            entries = stored_collections[key].bytes_list.value
+            contexts = list(map(kind.FromString, entries))
+            for context in contexts:
+                update(context)
+            entries[:] = [context.SerializeToString() for context in contexts]
 
 
 def _data_inputs(node: Node) -> list[str]:

@@ -29,9 +29,9 @@ _conversion = _Conversion()
 
 
 def install(keeps_kernels: Callable[[], bool]) -> None:
-    def edit(graph: Any) -> bool:
+    def edit(graph: Any, collections: Any = ()) -> bool:
         keep = keeps_kernels() and not mode.is_on()
-        replaced = rewrite.rewrite(graph, keep, _conversion.is_quantising)
+        replaced = rewrite.rewrite(graph, collections, keep, _conversion.is_quantising)
         if replaced and not _conversion.has_logged:
             _conversion.has_logged = _conversion.is_running
             logger.warning(

@@ -61,6 +61,19 @@ calls: weakref.WeakValueDictionary[int, Call] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
 
+def with_explicit_weights(
+    method: Callable[..., Any], names: tuple[str, ...], args: tuple[Any, ...]
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """A layer's method and arguments, as a function that is also given the weights."""
+
+    def call_with(weights: dict[str, Any], layer: Any, *rest: Any, **more: Any) -> Any:
+        twin = object.__new__(type(layer))  # `copy` would save and load the layer.
+        vars(twin).update(vars(layer), **weights)
+        return method(twin, *rest, **more)
+
+    return call_with, ({name: getattr(args[0], name) for name in names}, *args)
+
+
 def link(
     result: Any,
     original: Callable[..., Any],
@@ -84,7 +97,13 @@ def link(
     given = set(map(id, inputs))
     places = {id(y): i for i, y in enumerate(results) if id(y) not in given}
     producers = dict.fromkeys(y.op for y in results if tf.is_symbolic_tensor(y))
-    nodes = [n for n in producers if all(id(y) in places for y in n.outputs)]
+    nodes = [
+        node
+        for node in producers
+        # A result may come from a patched call of its own.
+        if all(id(y) in places for y in node.outputs)
+        and RESULTS not in node.node_def.attr
+    ]
     if not (inputs and nodes):
         return result
     number = next(_numbers)

@@ -17,8 +17,8 @@ from tf_reduce_ops._stock import marks, mode
 _MARKS = (marks.ATTRIBUTE, originals.ANCHOR, originals.RESULTS)
 
 
-def rewrite(graph: Any, keep_kernels: bool, quantising: bool) -> bool:
-    """Changes `graph` in place, and says whether any op of ours was replaced.
+def rewrite(graph: Any, collections: Any, keep_kernels: bool, quantising: bool) -> bool:
+    """Changes a graph and its collections, and says whether an op was replaced.
 
     A call gets its export form, unless that exports badly, or the graph is about to be
     quantised. Then the call gets the original, of which LiteRT has integer kernels for
@@ -26,6 +26,7 @@ def rewrite(graph: Any, keep_kernels: bool, quantising: bool) -> bool:
     """
     traced: dict[Hashable, Any] = {}
     replaced = False
+    is_edited = any(name in node.attr for node in graph.node for name in _MARKS)
     for body in graph_edits.bodies(graph):
         if not any(name in node.attr for node in body.nodes for name in _MARKS):
             continue
@@ -38,6 +39,8 @@ def rewrite(graph: Any, keep_kernels: bool, quantising: bool) -> bool:
         for node, name in itertools.product(body.nodes, _MARKS):
             node.attr.pop(name, None)
         body.finish()
+    if is_edited:
+        graph_edits.update_control_flow_contexts(graph, collections)
     return replaced
 
 
