@@ -328,15 +328,14 @@ def source_line(frame: FrameType) -> tuple[str, int]:
 
 def ops_with_overridden_gradients() -> Collection[str]:
     """The op types that an open `Graph.gradient_override_map` names."""
-    if tf.executing_eagerly():
-        return ()
     return tf.compat.v1.get_default_graph()._gradient_override_map
 
 
 def current_device() -> str:
     """The device scope that an op would get now. It may be empty or partial."""
-    if tf.executing_eagerly():
-        return _context.context().device_name
+    context = _context.context()
+    if context.executing_eagerly():
+        return context.device_name
     return device_util.current() or ""
 
 

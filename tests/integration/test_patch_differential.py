@@ -428,6 +428,9 @@ def check_seed(name, seed, mode, caplog):
         assert reason != Reason.ARGUMENTS.value, label  # Stock has just taken them.
     if "left to stock" in caplog.text:
         return False
+    # Older releases of Keras take a repeated axis, and then mean nothing by it.
+    if repr(options.get("axis")) == "(0, 0)":
+        return False
     compare(case, args, options, ours, stock, label)
     return "is replaced" in caplog.text
 

@@ -20,7 +20,7 @@ class Rows:
 
 
 def axes(axis):
-    return None if axis is None else tuple(dict.fromkeys(map(int, np.ravel(axis))))
+    return None if axis is None else tuple(map(int, np.ravel(axis)))
 
 
 def total(x, axis, keepdims=True):

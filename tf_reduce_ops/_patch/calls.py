@@ -32,11 +32,13 @@ def run(
 ) -> Any:
     notes.is_rare, notes.exports_badly = bool(_compat.promotion_mode()), False
     obstacle = devices.obstacle()
-    is_marked = not (tf.executing_eagerly() or obstacle or keep_kernels or mode.is_on())
+    is_traced = not tf.executing_eagerly()
+    is_marked = is_traced and not (obstacle or keep_kernels or mode.is_on())
     failure: Exception
     stock = functools.partial(originals.call, original, args, kwargs)
     try:
-        require(not _has_overridden_gradient(stock), Reason.GRADIENT)
+        if is_traced:
+            require(not _has_overridden_gradient(stock), Reason.GRADIENT)
         if obstacle:
             with mode.export_forms():
                 result = target.replacement(*args, **kwargs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import tensorflow as tf
@@ -18,6 +17,7 @@ from tf_reduce_ops._families import (
 )
 from tf_reduce_ops._patch.hosts import arguments
 from tf_reduce_ops._stock import mode
+from tf_reduce_ops._stock.slices import work_dtype
 
 
 def at_least_float32(x: tf.Tensor) -> tf.Tensor:
@@ -93,23 +93,33 @@ def batch_moments(
 def constrain_norm(
     w: tf.Tensor, axis: Any, low: Any, high: Any, rate: Any, epsilon: float
 ) -> tf.Tensor:
-    """For a norm n: w (rate clip(n, low, high) + (1 - rate) n) / (epsilon + n)."""
-    axes, x = arguments.axes(axis, w), at_least_float32(w)
-    arguments.exports_badly_if(w.dtype == tf.float32)
+    """For a norm n: w (rate clip(n, low, high) + (1 - rate) n) / (epsilon + n).
+
+    That factor can underflow. So this finds the result's norm, which is the numerator
+    over 1 + epsilon / n, and brings each slice to that length.
+    """
+    arguments.exports_badly_if(True)
+    axes, work = arguments.axes(axis, w), work_dtype(w.dtype)
+    wide = work if mode.is_on() else tf.float64
     low, high, rate = (
-        tf.cast(arguments.tensor(value, x.dtype), x.dtype)
+        value if type(value) in (int, float) else tf.cast(arguments.tensor(value), wide)
         for value in (low, high, rate)
     )
-    # A slice that is too long to have its norm inverted gets the norm `high` anyway.
-    # So it is shortened first, and the others pass unchanged.
-    longest = math.sqrt(x.dtype.max)
-    short = clipping.clip_by_norm(x, tf.maximum(tf.reduce_max(high), longest), axes)
-    norm = norms.vector_norm(short, 2, axes, True)
-    target = tf.maximum(tf.minimum(norm, high), low)
-    y = short * (rate * target / (epsilon + norm))
-    if tf.get_static_value(rate) != 1:
-        y += x * ((1 - rate) * norm / (epsilon + norm))
-    return tf.cast(y, w.dtype)
+
+    def equals(value: Any, number: int) -> bool:
+        return not isinstance(value, tf.Tensor) and value == number
+
+    norm = norms.vector_norm(w, 2, axes, True, dtype=wide)
+    length = tf.minimum(norm, high)
+    if not equals(low, 0):
+        length = tf.maximum(length, low)
+    if not equals(rate, 1):
+        length = rate * length + (1 - rate) * norm
+    length /= 1 + epsilon / norm
+    if equals(low, 0):  # No slice grows, so one op serves.
+        return clipping.clip_by_norm(w, length, axes)
+    unit = clipping.l2_normalize(tf.cast(w, work), axes)
+    return tf.cast(unit * tf.cast(length, work), w.dtype)
 
 
 def constraints(convert: Any, epsilon: Any) -> dict[str, Any]:
@@ -152,6 +162,6 @@ def cosine(a: tf.Tensor, b: tf.Tensor, axis: Any, floor: float) -> tf.Tensor:
 
 
 def root_mean_square(x: tf.Tensor) -> tf.Tensor:
-    wide = tf.float64 if x.dtype == tf.float64 else tf.float32
+    wide = work_dtype(x.dtype)
     norm = norms.vector_norm(x, dtype=wide)
     return tf.cast(norm * tf.math.rsqrt(tf.cast(tf.size(x, tf.int64), wide)), x.dtype)

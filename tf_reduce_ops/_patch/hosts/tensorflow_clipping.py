@@ -47,7 +47,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: Any = None) -> 
     entry = _entry(t)
     x = values_of(entry)
     limit = arguments.bound(clip_norm, x)
-    is_scalar = not tf.is_tensor(limit) or limit.shape.rank == 0
+    is_scalar = isinstance(limit, float) or limit.shape.rank == 0
     if isinstance(t, tf.IndexedSlices):
         require(
             (is_scalar and axes is None) or _has_vector_of_indices(t), Reason.SLICES
@@ -84,7 +84,7 @@ def _norm_like(norm: tf.Tensor, entries: list[Any], first: Any) -> tf.Tensor:
 def clip_by_global_norm(
     t_list: Any, clip_norm: Any, use_norm: Any = None, name: Any = None
 ) -> tuple[list[Any], Any]:
-    if use_norm is None and tf.is_tensor(clip_norm) and not tf.executing_eagerly():
+    if use_norm is None and not tf.executing_eagerly() and tf.is_tensor(clip_norm):
         # A graph may be run or pruned for the norm alone, with no limit fed. So the
         # norm is a patched call of its own, and not the output of the op that clips.
         norm = tf.linalg.global_norm(t_list, name)
@@ -101,7 +101,7 @@ def _clip_together(
     if use_norm is not None:
         rare_if(True)
         given = arguments.floats(use_norm)
-    if all(x.shape.rank == 0 for x in (limit, given) if tf.is_tensor(x)):
+    if all(x.shape.rank == 0 for x in (limit, given) if isinstance(x, tf.Tensor)):
         clipped, norm = global_norms.clip_by_global_norm(entries, limit, given, name)
     else:
         norm = global_norms.global_norm(entries, name) if given is None else given

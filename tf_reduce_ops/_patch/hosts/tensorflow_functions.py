@@ -162,9 +162,9 @@ def l2_normalize(
 ) -> tf.Tensor:
     x = arguments.floats(x, complex_too=True)
     axes, floor = arguments.axes(either(axis, dim), x), arguments.bound(epsilon, x)
-    if tf.is_tensor(floor) and floor.shape.rank != 0:
+    if not isinstance(floor, float) and floor.shape.rank != 0:
         return _normalize_with_floors(x, axes, floor, name)
-    if x.dtype == tf.float16 and not tf.is_tensor(floor) and floor < 65504.0**-2:
+    if x.dtype == tf.float16 and isinstance(floor, float) and floor < 65504.0**-2:
         # Stock rounds this to zero. Kept, it would give zeros an infinite gradient.
         floor = 0
     return clipping.l2_normalize(x, axes, floor, name or "l2_normalize")
@@ -190,6 +190,8 @@ def _logits_and_axis(logits: Any, axis: Any) -> tuple[Any, Any]:
         x = _ragged(logits)
         return x, arguments.axes(-1 if axis is None else axis, x)
     x = arguments.floats(logits)
+    if (axis is None or (type(axis) is int and axis == -1)) and x.shape.rank != 0:
+        return x, -1
     if axis is not None and type(axis) is not int:
         rare_if(True)
         given = arguments.tensor(axis)
@@ -199,8 +201,8 @@ def _logits_and_axis(logits: Any, axis: Any) -> tuple[Any, Any]:
         # Stock first compares the axis with the last, so any number may pass for that.
         require(static.size == 1 and static.dtype.kind in "biuf")
         axis = int(static.item())
-    require(axis in (None, -1) or x.shape.rank)
-    return x, arguments.axes(-1 if axis is None else axis, x)
+    require(axis == -1 or x.shape.rank)
+    return x, arguments.axes(axis, x)
 
 
 def _softmax(logits: Any, axis: Any = None, name: Any = None) -> Any:
