@@ -18,7 +18,7 @@ def info() -> None:
     _commands.info()
 
 
-def build(directory: Path | None, bundle: bool) -> None:
+def build(directory: Path | None, bundle: bool = False) -> None:
     from tf_reduce_ops import _commands
 
     _commands.build(directory, bundle)

@@ -280,3 +280,16 @@ def test_the_raw_op_checks_its_input(changes):
     expect.equal(_ops.segment_reduce(**good)[0], [[2], [0]])
     with pytest.raises(tf.errors.InvalidArgumentError):
         _ops.segment_reduce(**good | changes)
+
+
+def test_the_number_of_segments_may_be_a_dynamic_size(kernel_mode):
+    def fn(x, keys):
+        unique, ids = tf.unique(keys)
+        count = tf.size(unique)
+        softmax = tro.unsorted_segment_softmax(x, ids, count)
+        return tro.unsorted_segment_euclidean_norm(x, ids, count), softmax
+
+    x, keys = np.float32([3, 7, 4, 7]), np.int32([9, 2, 9, 2])
+    norms, shares = modes.run(kernel_mode, fn, x, keys)
+    expect.close(norms, [5, 98**0.5], 1e-6)
+    expect.close(shares, [1 / (1 + np.e), 0.5, 1 / (1 + 1 / np.e), 0.5], 1e-6)

@@ -1,7 +1,9 @@
 """Keras models under the patch."""
 
 import contextlib
+import gc
 import json
+import weakref
 import zipfile
 
 import keras
@@ -257,6 +259,8 @@ def test_synchronized_moments_of_unequal_replicas():
             lambda c: tf.constant(np.split(x, [3, 3])[c.replica_id_in_sync_group]))
         legacy = tf_keras.layers.BatchNormalization(synchronized=True)
         tro.patch()
+        # NumPy behaviour makes every call one of a rare form.
+        tf.experimental.numpy.experimental_enable_numpy_behavior()
         for moments in (
             lambda x: keras.ops.moments(x, [0], synchronized=True),
             lambda x: legacy._sync_calculate_mean_and_var(x, [0], False),
@@ -353,3 +357,16 @@ def test_a_rare_form_follows_the_settings_of_its_own_call():
             assert list(dtypes()) == want
     finally:
         keras.config.set_floatx(floatx)
+
+
+def test_a_call_that_is_passed_on_does_not_keep_its_input():
+    layer, x = layers.Softmax(), tf.ones([2, 2])
+    gc.disable()
+    try:
+        with tro.patched():
+            layer.call(x)
+        alive = weakref.ref(x)
+        del x
+        assert alive() is None
+    finally:
+        gc.enable()

@@ -46,6 +46,10 @@ def run(
             result = marks.call(target.replacement, *args, **kwargs)
         else:
             result = target.replacement(*args, **kwargs)
+    except (Declined, Delegated) as error:
+        # The traceback would keep this frame's tensors until the next collection.
+        failure = error.with_traceback(None)
+        failure.__context__ = None
     except Exception as error:
         failure = error
     else:

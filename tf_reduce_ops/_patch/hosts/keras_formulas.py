@@ -16,6 +16,7 @@ from tf_reduce_ops._families import (
     sums,
 )
 from tf_reduce_ops._patch.hosts import arguments
+from tf_reduce_ops._patch.targets import notes
 from tf_reduce_ops._stock import mode
 from tf_reduce_ops._stock.slices import work_dtype
 
@@ -82,6 +83,7 @@ def batch_moments(
     mean, variance = (_wide.where(count > 0, y) for y in (mean, variance))
     if replicas is None or not is_shared:
         return mean, variance
+    notes.is_rare = False  # The original's all-reduce cannot be run aside.
     mean, variance = at_least_float32(mean), at_least_float32(variance)
     share = tf.math.divide_no_nan(count, replicas.all_reduce("sum", count))
     joint = replicas.all_reduce("sum", share * mean)
