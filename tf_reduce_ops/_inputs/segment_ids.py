@@ -115,7 +115,8 @@ def _count(num_segments: Any) -> _shapes.Size:
             )
         known = tf.get_static_value(count)
         if known is None:
-            return tf.cast(count, tf.int64)
+            # XLA's dynamic sizes are int32, so one of those stays as it is.
+            return count if count.dtype == tf.int32 else tf.cast(count, tf.int64)
         count = int(known)
     if not 0 <= count < 2**58:
         raise ValueError(f"`num_segments` is {count}; it must be in [0, 2^58)")
