@@ -33,13 +33,16 @@ def _wrapper(op_type: str) -> Callable[..., Any]:
 
 def _add(op_type: str, *inputs: Any, name: str | None = None, **attrs: Any) -> Any:
     """The one way in which our ops come to be run or traced."""
-    if not stock_mode.is_on():
-        results = _wrapper(op_type)(*inputs, name=name, **attrs)
-        if marks.is_on():
-            marks.mark(results)
-        return results
-    with tf.name_scope(name or op_type.removeprefix("Tro")):
-        return STOCK_FORMS[op_type](*inputs, **attrs)
+    if stock_mode.is_on():
+        with tf.name_scope(name or op_type.removeprefix("Tro")):
+            return STOCK_FORMS[op_type](*inputs, **attrs)
+    if not marks.is_on():
+        return _wrapper(op_type)(*inputs, name=name, **attrs)
+    # Saving keeps a node's name, which should then not be that of our op.
+    name = name or op_type.removeprefix("Tro")
+    results = _wrapper(op_type)(*inputs, name=name, **attrs)
+    marks.mark(results)
+    return results
 
 
 def gradient(op_type: str) -> Callable[[Callable[..., Any]], Any]:

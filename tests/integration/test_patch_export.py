@@ -48,6 +48,7 @@ def module_of(fn, spec=SPEC, **options):
 def saved_and_loaded(module, folder):
     tf.saved_model.save(module, str(folder))
     assert not ours(stored_ops(folder))
+    assert b"Tro" not in (folder / "saved_model.pb").read_bytes()
     return tf.saved_model.load(str(folder))
 
 

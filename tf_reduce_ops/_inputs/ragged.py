@@ -39,7 +39,7 @@ def reduce(
     parameter: float | None,
 ) -> Any:
     axes = checked_axes(axis, x)
-    with tf.name_scope(name or op.type):
+    with tf.name_scope(name or op.key):
         mask = flat_mask(mask, x)
         flat_axes = axes_of_values(x, axes)
         if flat_axes is not None:

@@ -16,7 +16,7 @@ Node = Any
 """A `NodeDef`."""
 _MOST_FOLDED_ELEMENTS = 64
 """Traced code sees a constant input of this size as a constant, as it must its axes."""
-_SCOPE = "/tro_export_"
+_SCOPE = "/export_form_"
 """An inserted node is named by the node that it stands for, this, and a number."""
 _PLACEMENT = ("_Xla", "_xla", "_tpu")
 """The attributes that put a node in a compiled cluster begin with these."""
