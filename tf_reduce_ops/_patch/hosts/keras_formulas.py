@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -16,7 +18,7 @@ from tf_reduce_ops._families import (
     sums,
 )
 from tf_reduce_ops._patch.hosts import arguments
-from tf_reduce_ops._patch.targets import notes
+from tf_reduce_ops._patch.targets import Target, notes
 from tf_reduce_ops._stock import mode
 from tf_reduce_ops._stock.slices import work_dtype
 
@@ -124,7 +126,7 @@ def constrain_norm(
     return tf.cast(unit * tf.cast(length, work), w.dtype)
 
 
-def constraints(convert: Any, epsilon: Any) -> dict[str, Any]:
+def _constraints(convert: Any, epsilon: Any) -> dict[str, Any]:
     """The `__call__` of each constraint, given how its Keras converts the weights."""
 
     def max_norm(self: Any, w: Any) -> tf.Tensor:
@@ -167,3 +169,31 @@ def root_mean_square(x: tf.Tensor) -> tf.Tensor:
     wide = work_dtype(x.dtype)
     norm = norms.vector_norm(x, dtype=wide)
     return tf.cast(norm * tf.math.rsqrt(tf.cast(tf.size(x, tf.int64), wide)), x.dtype)
+
+
+def shared_targets(
+    host: Any,
+    convert: Callable[[Any], tf.Tensor],
+    losses: str,
+    signed_cosine: Callable[[int], Callable[..., tf.Tensor]],
+) -> Iterator[Target]:
+    """The constraints, the cosine loss and metric, and Adafactor, of either Keras.
+
+    `convert` is how that Keras makes a tensor, and `losses` is its module of losses.
+    """
+    root = host.__name__
+    for name, call in _constraints(convert, host.backend.epsilon).items():
+        owner = getattr(host.constraints, name)
+        yield Target(f"{root}.constraints.{name}", owner, "__call__", call)
+    for name, module, sign in [
+        ("losses.cosine_similarity", losses, -1),
+        ("metrics.CosineSimilarity", "metrics.regression_metrics", 1),
+    ]:
+        owner, ours = sys.modules[f"{root}.src.{module}"], signed_cosine(sign)
+        yield Target(f"{root}.{name}", owner, "cosine_similarity", ours, in_place=True)
+    yield Target(
+        f"{root}.optimizers.Adafactor",
+        host.optimizers.Adafactor,
+        "_rms",
+        lambda self, x: root_mean_square(convert(x)),
+    )

@@ -325,26 +325,12 @@ def targets() -> Iterator[Target]:
     """Those that this release of Keras has."""
     yield from _layer_targets()
     yield from _op_targets()
-    for name, call in keras_formulas.constraints(_input, keras.config.epsilon).items():
-        owner = getattr(keras.constraints, name)
-        yield Target(f"keras.constraints.{name}", owner, "__call__", call)
-    for name, module, sign in [
-        ("keras.losses.cosine_similarity", "losses.losses", -1),
-        ("keras.metrics.CosineSimilarity", "metrics.regression_metrics", 1),
-    ]:
-        owner = sys.modules[f"keras.src.{module}"]
-        yield Target(name, owner, "cosine_similarity", _cosine(sign), in_place=True)
+    yield from keras_formulas.shared_targets(keras, _input, "losses.losses", _cosine)
     yield Target(
         "keras.optimizers.Optimizer, global_clipnorm",
         sys.modules["keras.src.optimizers.base_optimizer"],
         "clip_by_global_norm",
         _clip_by_global_norm,
-    )
-    yield Target(
-        "keras.optimizers.Adafactor",
-        keras.optimizers.Adafactor,
-        "_rms",
-        lambda self, x: keras_formulas.root_mean_square(_input(x)),
     )
 
 

@@ -71,21 +71,8 @@ def targets() -> Iterator[Target]:
         "_sync_calculate_mean_and_var",
         _synchronized_moments,
     )
-    calls = keras_formulas.constraints(arguments.floats, tf_keras.backend.epsilon)
-    for name, call in calls.items():
-        owner = getattr(tf_keras.constraints, name)
-        yield Target(f"tf_keras.constraints.{name}", owner, "__call__", call)
-    for name, module, sign in [
-        ("tf_keras.losses.cosine_similarity", "losses", -1),
-        ("tf_keras.metrics.CosineSimilarity", "metrics.regression_metrics", 1),
-    ]:
-        owner = sys.modules[f"tf_keras.src.{module}"]
-        yield Target(name, owner, "cosine_similarity", _cosine(sign), in_place=True)
-    yield Target(
-        "tf_keras.optimizers.Adafactor",
-        tf_keras.optimizers.Adafactor,
-        "_rms",
-        lambda self, x: keras_formulas.root_mean_square(arguments.floats(x)),
+    yield from keras_formulas.shared_targets(
+        tf_keras, arguments.floats, "losses", _cosine
     )
 
 
