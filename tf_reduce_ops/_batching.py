@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_reduce_ops import _compat, _ops, _shapes
-from tf_reduce_ops._families import global_norms
+from tf_reduce_ops._families import global_norms, segment_gradients
 from tf_reduce_ops._families.fused import Call
 from tf_reduce_ops._inputs.segments import Segments
 from tf_reduce_ops._stock import marks
@@ -108,77 +108,98 @@ def _batch_list(batch: _compat.PforInput) -> Any:
 
 
 def _batch_distances(batch: _compat.PforInput) -> Any:
+    """A set that the examples share is not tiled, unless each has its gradient."""
     backward = batch.num_inputs == 4
-    batch.stack_inputs([0, 1, 3] if backward else [0, 1])
-    inputs = [batch.stacked_input(0), batch.stacked_input(1), batch.unstacked_input(2)]
+    if backward:
+        batch.stack_inputs([batch.get_attr("side"), 3])
+    sets = [x.t if x.is_stacked else x.t[None] for x in batch.inputs[:2]]
+    a, b = _with_rank_of(*sets), _with_rank_of(*sets[::-1])
     if not backward:
-        return _compat.stacked(_ops.distances(*inputs), True)
-    y = _ops.distances_grad(*inputs, batch.stacked_input(3), batch.get_attr("side"))
-    return _compat.stacked(y, True)
+        return _compat.stacked(_ops.distances(a, b, batch.unstacked_input(2)), True)
+    side = batch.get_attr("side")
+    y = _ops.distances_grad(
+        a, b, batch.unstacked_input(2), batch.stacked_input(3), side
+    )
+    return _compat.stacked(_shapes.reshape_like(y, sets[side]), True)
 
 
-def _batch_segments(batch: _compat.PforInput) -> Any:
-    """The examples' rows go one after another, and so do their segments."""
+def _segments_of_batch(batch: _compat.PforInput) -> tuple[Segments, _shapes.Size]:
+    """The examples' segments, one after another, and how many each has."""
     segments = Segments.of(batch.op)
-    is_sparse = segments.grouping == "indices"
-    is_slopes = batch.op_type == "TroSegmentSlopes"
-    has_upstream = is_slopes and batch.num_inputs == 5
-    batch.stack_inputs([0, 1, 4] if has_upstream else [0, 1])
-    x, groups = batch.stacked_input(0), batch.stacked_input(1)
-    examples, rows, width = _shapes.sizes(x)
-    each = tf.range(tf.cast(examples, tf.int64))[:, None]
-    count = batch.unstacked_input(2)
+    groups = batch.stacked_input(1)
+    examples, rows, _ = _shapes.sizes(batch.stacked_input(0))
+    each = tf.cast(tf.range(examples), tf.int64)[:, None]
+    count = _shapes.known(batch.unstacked_input(2))
     if segments.grouping == "splits":
-        count = tf.shape(groups, tf.int64)[1] - 1
+        count = _shapes.sizes(groups)[1] - 1
         matrix = tf.zeros([rows, 0])
         groups = tf.vectorized_map(
             lambda s: Segments("splits", s).ids(matrix), groups, False
         )
-    total = count * tf.cast(examples, tf.int64)
-    if is_sparse:
+    total = _shapes.product([count, examples])
+    if segments.grouping == "indices":
         rank = _shapes.sizes(groups)[2]
         owners = tf.broadcast_to(each[..., None], [examples, rows, 1])
         indices = tf.reshape(
             tf.concat([owners, groups], 2), [examples * rows, rank + 1]
         )
-        shape = tf.concat([[tf.cast(examples, tf.int64)], batch.unstacked_input(4)], 0)
+        shape = tf.concat([[_shapes.long(examples)], batch.unstacked_input(4)], 0)
         axes = tuple(a + 1 for a in segments.axes)
-        segments = Segments("indices", indices, total, shape, axes)
-    else:
-        ids = tf.cast(groups, tf.int64)
-        # An id that is too large must not land in the next example.
-        ids = tf.where(ids < 0, ids, tf.where(ids < count, ids + each * count, total))
-        segments = Segments("ids", tf.reshape(ids, [-1]), total)
+        return Segments("indices", indices, total, shape, axes), count
+    ids, own, end = (_shapes.long(x) for x in (groups, count, total))
+    # An id that is too large must not land in the next example.
+    ids = tf.where(ids < 0, ids, tf.where(ids < own, ids + each * own, end))
+    return Segments("ids", tf.reshape(ids, [-1]), total), count
 
-    op = _ops.TABLE[tf.compat.as_str(batch.get_attr("kind"))]
-    x, parameter = (
-        _shapes.reshape(x, [examples * rows, width]),
-        batch.unstacked_input(3),
-    )
-    if is_slopes:
-        upstream = (
-            _shapes.reshape(batch.stacked_input(4), [total, width])
-            if has_upstream
-            else None
-        )
-        results = segments.slopes(op, x, upstream, parameter)
+
+def _batch_segments(batch: _compat.PforInput) -> Any:
+    """The examples' rows go one after another."""
+    first = 4 if batch.op_type == "TroSegmentSlopes" else 5
+    places = [0, *range(first, batch.num_inputs)]
+    shared = [i for i in places if batch.input(i)[0].shape.rank == 0]
+    batch.stack_inputs([1, *(i for i in places if i not in shared)])
+    segments, count = _segments_of_batch(batch)
+    examples, rows, width = _shapes.sizes(batch.stacked_input(0))
+
+    def joined(i: int) -> tf.Tensor:
+        x = batch.input(i)[0]
+        if x.shape.rank == 1:  # Each example has a scalar.
+            x = _shapes.broadcast(x[:, None, None], [examples, count, width])
+        if x.shape.rank == 0:
+            return x
+        return _shapes.reshape(x, [examples * _shapes.sizes(x)[1], width])
+
+    x, *others = map(joined, places)
+    kind, parameter = segment_gradients.kind_of(batch), batch.unstacked_input(3)
+    lengths = [rows, count]
+    if batch.op_type == "TroSegmentReduce":
+        names = "accuracy_bits", "stock_empty"
+        dtype, options = batch.get_attr("out_type"), map(batch.get_attr, names)
+        results = segments.reduce(_ops.TABLE[kind], x, dtype, parameter, *options)
+        lengths = [count, count]
+    elif op := (
+        _ops.MAPS[kind]
+        if batch.op_type == "TroSegmentMap"
+        else segment_gradients.program_of_slopes(kind, bool(others))
+    ):
+        elements = [x, *others[: op.elements - 1]]
+        results = segments.map(op, elements, parameter, others[op.elements - 1 :])
     else:
-        options = {
-            name: batch.get_attr(name) for name in ("accuracy_bits", "stock_empty")
-        }
-        results = segments.reduce(
-            op, x, batch.get_attr("out_type"), parameter, **options
-        )
-    known = tf.get_static_value(count)
-    shape = [
-        examples,
-        rows if is_slopes else count if known is None else int(known),
-        width,
-    ]
+        results = segments.spread(_ops.TABLE[kind], x, others[0])
     return [
-        _compat.stacked(_shapes.reshape(y, shape), True)
-        for y in tf.nest.flatten(results)
+        _compat.stacked(_shapes.reshape(y, [examples, length, width]), True)
+        for y, length in zip(tf.nest.flatten(results), lengths, strict=False)
     ]
+
+
+def _batch_check(batch: _compat.PforInput) -> Any:
+    batch.stack_inputs([1])
+    y = _ops.check(
+        tf.reduce_all(batch.input(0)[0]),
+        batch.stacked_input(1),
+        message=tf.compat.as_str(batch.get_attr("message")),
+    )
+    return _compat.stacked(y, True)
 
 
 def _batch_stock_norm(batch: _compat.PforInput) -> Any:
@@ -230,8 +251,9 @@ for _type in _ops.LIST_TYPES:
     _register(_type, _batch_list)
 for _type in ("TroDistances", "TroDistancesGrad"):
     _register(_type, _batch_distances)
-for _type in ("TroSegmentReduce", "TroSegmentSlopes"):
+for _type in ("TroSegmentReduce", "TroSegmentMap", "TroSegmentSlopes"):
     _register(_type, _batch_segments)
+_register("TroCheck", _batch_check)
 _register("TroFirstOccurrence", _batch_first_occurrence)
 _compat.register_batching_rule("EuclideanNorm", _batch_stock_norm)
 for _type in ("Svd", "XlaSvd"):

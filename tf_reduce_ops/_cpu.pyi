@@ -103,17 +103,41 @@ def pairs(
 ) -> NDArray[Any]:
     """Distances by the norm `kind`, or with `upstream` the gradient of `a` or `b`."""
 
-def has_segment_slopes(kind: str, input: str) -> bool: ...
 def segments(
     kind: str,
     x: NDArray[Any],
     groups: NDArray[Any],
     segments: int | None = None,
     *,
-    upstream: NDArray[Any] | None = None,
     parameter: float = 0.0,
     length: float = 0.0,
     threads: int = 1,
     sizes: dict[str, int] = ...,
 ) -> Any:
-    """By ids if `segments` is given, or else splits. With `upstream`, the gradient."""
+    """A reduction by ids if `segments` is given, or else by splits."""
+
+def map_segments(
+    kind: str,
+    elements: Sequence[NDArray[Any]],
+    groups: NDArray[Any],
+    segments: int | None = None,
+    *,
+    given: Sequence[NDArray[Any]] = (),
+    parameter: float = 0.0,
+    length: float = 0.0,
+    threads: int = 1,
+    sizes: dict[str, int] = ...,
+) -> NDArray[Any]:
+    """Likewise, the first output of an op in the table of maps."""
+
+def spread(
+    values: NDArray[Any],
+    x: NDArray[Any],
+    groups: NDArray[Any],
+    segments: int | None = None,
+    *,
+    averages: bool = False,
+    threads: int = 1,
+    sizes: dict[str, int] = ...,
+) -> NDArray[Any]:
+    """The gradient of a sum or a mean of `x`, for the upstream gradient `values`."""

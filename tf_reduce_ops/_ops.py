@@ -55,11 +55,25 @@ first_occurrence = functools.partial(_add, "TroFirstOccurrence")
 tf.no_gradient("TroFirstOccurrence")
 global_norm = functools.partial(_add, "TroGlobalNorm")
 clip_by_global_norm = functools.partial(_add, "TroClipByGlobalNorm")
-LIST_TYPES = ("TroGlobalNorm", "TroClipByGlobalNorm")
+clip_together = functools.partial(_add, "TroClipTogether")
+LIST_TYPES = ("TroGlobalNorm", "TroClipByGlobalNorm", "TroClipTogether")
 distances = functools.partial(_add, "TroDistances")
 distances_grad = functools.partial(_add, "TroDistancesGrad")
 segment_reduce = functools.partial(_add, "TroSegmentReduce")
+segment_map = functools.partial(_add, "TroSegmentMap")
 segment_slopes = functools.partial(_add, "TroSegmentSlopes")
+check = functools.partial(_add, "TroCheck")
+"""`check(condition, x, message=...)` is `x`, or an error that XLA does not drop."""
+
+
+@gradient("TroCheck")
+def _check_gradient(node: tf.Operation, upstream: Any) -> list[Any]:
+    """The gradient may be all that is computed."""
+    message = tf.compat.as_str(node.get_attr("message"))
+    return [
+        None,
+        check(node.inputs[0], tf.convert_to_tensor(upstream), message=message),
+    ]
 
 
 @functools.lru_cache(maxsize=256)
@@ -86,7 +100,7 @@ def _parameter(value: Any) -> Any:
 
 
 class Groups(abc.ABC):
-    """What a formula may have in place of axes. It masks the elements by itself."""
+    """What an op may have in place of axes. It masks the elements by itself."""
 
     @abc.abstractmethod
     def reduce(
@@ -96,8 +110,18 @@ class Groups(abc.ABC):
         dtype: tf.DType | None = None,
         parameter: Any = None,
         accuracy_bits: int = 0,
-    ) -> tf.Tensor:
-        """Gives each element the result for its group."""
+    ) -> Any:
+        """Stands in for a reduction that keeps its axes."""
+
+    def map(
+        self,
+        op: MapOp,
+        elements: Sequence[tf.Tensor],
+        parameter: Any,
+        given: Sequence[tf.Tensor],
+    ) -> list[tf.Tensor]:
+        """Stands in for a map, unless these groups serve only plain formulas."""
+        raise TypeError(f"{op.key} has no op for {type(self).__name__}")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -169,6 +193,8 @@ class MapOp:
         mask: tf.Tensor | None,
         name: str | None = None,
     ) -> list[tf.Tensor]:
+        if type(axes) is not tuple and isinstance(axes, Groups):
+            return axes.map(self, elements, parameter, given)
         results = _add(
             self.type,
             *elements,

@@ -21,7 +21,27 @@ def sizes(x: tf.Tensor) -> list[Size]:
 
 
 def product(factors: Iterable[Size]) -> Size:
+    """It is int64 if any factor is."""
+    factors = list(factors)
+    if any(getattr(n, "dtype", None) == tf.int64 for n in factors):
+        factors = [n if isinstance(n, int) else long(n) for n in factors]
     return functools.reduce(operator.mul, factors, 1)
+
+
+def long(size: Size) -> tf.Tensor:
+    """For arithmetic with indices."""
+    return tf.cast(tf.convert_to_tensor(size, dtype_hint=tf.int64), tf.int64)
+
+
+def known(size: Size) -> Size:
+    """An input of a node as the size that it was made from, which may be int32."""
+    value = tf.get_static_value(size)
+    if value is not None:
+        return int(value)
+    is_cast = tf.is_symbolic_tensor(size) and size.op.type == "Cast"
+    return (
+        size.op.inputs[0] if is_cast and size.op.inputs[0].dtype == tf.int32 else size
+    )
 
 
 def minimum(a: Size, b: Size) -> Size:
@@ -46,8 +66,14 @@ def reshape(x: tf.Tensor, dims: list[Size]) -> tf.Tensor:
     is_long = (n >= 2**31 if isinstance(n, int) else n.dtype == tf.int64 for n in dims)
     dtype = tf.int64 if any(is_long) else tf.int32
     shape = [tf.cast(tf.convert_to_tensor(n, dtype_hint=dtype), dtype) for n in dims]
-    known = [n if isinstance(n, int) else None for n in dims]
-    return tf.ensure_shape(tf.reshape(x, tf.stack(shape)), known)
+    static = [n if isinstance(n, int) else None for n in dims]
+    return tf.ensure_shape(tf.reshape(x, tf.stack(shape)), static)
+
+
+def reshape_like(x: tf.Tensor, model: tf.Tensor) -> tf.Tensor:
+    if model.shape.rank is None:
+        return tf.reshape(x, shape(model))
+    return reshape(x, sizes(model))
 
 
 def vector(dims: list[Size] | tf.Tensor) -> Any:
@@ -57,9 +83,9 @@ def vector(dims: list[Size] | tf.Tensor) -> Any:
 
 def shape(x: tf.Tensor) -> tf.Tensor:
     # XLA's dynamic dimensions are int32, so int64 is only for sizes that need it.
-    known = x.shape.as_list() if x.shape.rank else []
-    long = any((size or 0) >= 2**31 for size in known)
-    return tf.shape(x, tf.int64 if long else tf.int32)
+    static = x.shape.as_list() if x.shape.rank else []
+    is_long = any((size or 0) >= 2**31 for size in static)
+    return tf.shape(x, tf.int64 if is_long else tf.int32)
 
 
 def dims(x: tf.Tensor) -> list[Size] | tf.Tensor:

@@ -85,6 +85,10 @@ struct MapInfo {
   constexpr bool gives_every_gradient() const {
     return results == MapResults::kEveryGradient;
   }
+  // Segments differ in length, so they have no positions in common.
+  constexpr bool runs_by_segment() const {
+    return per_position.size() == 0 && array_count() == 1;
+  }
 };
 
 namespace map_table {
@@ -136,7 +140,12 @@ constexpr const MapInfo& InfoOf(MapKind kind) {
 }
 
 // The ops that take all the elements of a list of arrays as one slice.
-enum class ListKind : int32_t { kGlobalNorm, kClipByGlobalNorm, kCount };
+enum class ListKind : int32_t {
+  kGlobalNorm,
+  kClipByGlobalNorm,
+  kClipTogether,
+  kCount
+};
 
 struct ListInfo {
   ListKind kind;
@@ -148,6 +157,7 @@ struct ListInfo {
 inline constexpr ListInfo kLists[] = {
     {ListKind::kGlobalNorm, "TroGlobalNorm", false},
     {ListKind::kClipByGlobalNorm, "TroClipByGlobalNorm", true},
+    {ListKind::kClipTogether, "TroClipTogether", true},
 };
 static_assert(HasARowForEachKind(kLists),
               "kLists must follow ListKind's order");

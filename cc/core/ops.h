@@ -175,15 +175,6 @@ constexpr bool KeepsLoneElement(Kind kind) {
          kind == Kind::kMax || kind == Kind::kMin || kind == Kind::kLogSumExp;
 }
 
-// Whether the gradient of a reduction by segment is an op of its own. It relies
-// on float64 having range and accuracy to spare.
-constexpr bool HasSegmentSlopes(Kind kind, DType input) {
-  return input < DType::kFloat64 &&
-         (kind == Kind::kSum || kind == Kind::kMean ||
-          kind == Kind::kEuclideanNorm || kind == Kind::kVariance ||
-          kind == Kind::kStd || kind == Kind::kLogSumExp);
-}
-
 // Returns null if the parameter may have this value, and otherwise what it may.
 constexpr const char* RefuseParameter(const Parameter& parameter,
                                       double value) {

@@ -132,19 +132,25 @@ struct ListProblem {
 };
 
 // The distances between two sets of points, for each example of a batch. The
-// spec's kind is the norm, and no size is zero.
+// spec's kind is the norm, and the depth is not zero.
 struct PairProblem {
   Spec spec;
-  int64_t batch;
+  // The axes of the batch. Their operands are the two sets and the matrix of
+  // pairs, and a set that the examples share has a stride of 0.
+  const Axis* axes;
+  int64_t rank;
   int64_t sizes[2];
   int64_t depth;
-  const void* points[2];  // [batch, its size, depth]
-  // With an upstream gradient, [batch, sizes[0], sizes[1]], the output is the
-  // gradient of points[side]. Without, it is the distances.
+  int64_t pitch;          // The elements from one row of pairs to the next.
+  const void* points[2];  // Each example's are [its size, depth].
+  // With an upstream gradient for each pair, the output is the gradient of
+  // points[side], and is laid out as those are. Without, it is the distances.
   const void* upstream;
+  int64_t backward;
   int64_t side;
   void* output;
 };
+inline constexpr int kPairsOperand = 2;
 
 // How the rows of a matrix are assigned to segments.
 enum class Grouping : int32_t {
@@ -166,6 +172,11 @@ struct Groups {
   const int64_t* sizes;
   int64_t rank;
   int64_t kept;
+
+  int64_t IdAt(int64_t row) const {
+    return type == DType::kInt32 ? static_cast<const int32_t*>(data)[row]
+                                 : static_cast<const int64_t*>(data)[row];
+  }
 };
 
 // Reduces each column of each segment of a row-major matrix.
@@ -181,14 +192,32 @@ struct SegmentProblem {
   // If `has_empty`, this is the float result for a segment with no rows.
   double empty;
   int64_t has_empty;
-  double* counts;  // If it is not null, it gets each segment's number of rows.
 };
 
-// The gradient of such a reduction, for a kind and dtype that HasSegmentSlopes.
-// With no upstream gradient that of logsumexp is the softmax.
-struct SlopesProblem {
-  SegmentProblem forward;  // Its first output is the gradient, like the input.
-  const void* upstream;    // It has the dtype of the spec's result.
+// Runs the program of an op of maps.h on each column of each segment. A row
+// that is in no segment counts as masked.
+struct SegmentMapProblem {
+  MapSpec spec;
+  Groups groups;
+  int64_t width;
+  double length;                      // As in SegmentProblem.
+  const void* elements[kMaxPerRole];  // Each is [rows, width].
+  const void* given[kMaxPerRole];     // Each is [segments, width], or a scalar.
+  int64_t is_scalar[kMaxPerRole];
+  void* output;
+  void* slice_output;  // It is [segments, width], or null if it is not wanted.
+};
+
+// Gives each row the values of its segment, and a dropped row zeros. That is
+// the gradient of a sum, and with `averages` that of a mean.
+struct SpreadProblem {
+  Groups groups;  // They are ids or splits.
+  int64_t width;
+  int64_t averages;
+  DType from;  // Both are real floats.
+  DType to;
+  const void* values;  // [segments, width]
+  void* output;        // [rows, width]
 };
 
 inline constexpr char kIdTooLarge[] = "a segment id is too large";
@@ -206,7 +235,7 @@ struct Executor {
 inline constexpr char kOutOfMemory[] = "out of memory";
 
 // Raise this with any change to the layouts or enumerators here or in cc/core.
-inline constexpr int64_t kCpuApiVersion = 5;
+inline constexpr int64_t kCpuApiVersion = 6;
 
 struct CpuApi {
   int64_t version;
@@ -219,7 +248,9 @@ struct CpuApi {
   const char* (*pairs)(const PairProblem& problem, const Executor& executor);
   const char* (*segments)(const SegmentProblem& problem,
                           const Executor& executor);
-  const char* (*slopes)(const SlopesProblem& problem, const Executor& executor);
+  const char* (*segment_map)(const SegmentMapProblem& problem,
+                             const Executor& executor);
+  const char* (*spread)(const SpreadProblem& problem, const Executor& executor);
 };
 
 }  // namespace tro

@@ -210,10 +210,6 @@ struct Backend {
   void (*narrow)(DType, const char* from, bool complex, int64_t n, char* to);
   // Reads the bytes and does nothing else: the floor of the benchmarks.
   uint64_t (*read)(const char* data, int64_t bytes);
-  // Replaces each x by (x - centre) * factor, or with `exponential` by
-  // exp(x - centre) * factor. It works on whole vectors.
-  void (*slopes)(bool exponential, const double* centres, const double* factors,
-                 int64_t n, double* x);
   PairKernel (*choose_pairs)(const Spec& spec);
   const Programs* programs;
 };

@@ -198,8 +198,16 @@ inline constexpr int64_t kIdChunks = 64;
 inline constexpr int64_t kTabledZeros = 256;
 // A gathered row is fetched this many rows ahead.
 inline constexpr int64_t kPrefetchRows = 8;
-// A gradient's three planes of this many elements fit the first-level cache.
-inline constexpr int64_t kSlopeElements = 1024;
+// A program runs on a batch of segments with up to this many elements, which
+// stay in the second-level cache, and with up to the second number of slices.
+inline constexpr int64_t kBatchElements = 8192;
+inline constexpr int64_t kBatchSlices = 256;
+// A shorter run of a vector does not repay a call of a stage's loop.
+inline constexpr int64_t kMinLoneRun = 24;
+// A mixed block's planes of this many elements fit the first-level cache.
+inline constexpr int64_t kMixedElements = 256;
+// The segments of so many rows are found together, to spread values over them.
+inline constexpr int64_t kSpreadRows = 1024;
 
 // Prefetching.
 

@@ -6,11 +6,11 @@
 
 #include <cstdint>
 
-#include "cc/core/maps.h"
+#include "cc/core/programs/program.h"
 
 namespace tro::cpu {
 
-// A program works on at most this many slices at once.
+// A program works in cache on at most this many slices at once.
 inline constexpr int64_t kMaxWalkSlices = 1024;
 inline constexpr int kMaxCoefficients = 9;
 inline constexpr int kMaxStageTerms = 4;
@@ -19,6 +19,20 @@ inline constexpr int kMaxStageTerms = 4;
 inline constexpr int64_t kSlicePitch = kMaxWalkSlices + 16;
 // A block is at least this wide, which fills a vector of any instruction set.
 inline constexpr int64_t kMinBlockWidth = 16;
+
+// Whether a stage runs in float32. One in a list never does, since it shares
+// its coefficients with arrays of other dtypes.
+constexpr bool RunsInFloats(int element_bytes, programs::Needs needs,
+                            bool list) {
+  if (list || needs == programs::Needs::kFloat64) return false;
+  return element_bytes <= (needs == programs::Needs::kExact ? 4 : 2);
+}
+
+constexpr programs::Arithmetic ArithmeticOf(DType type, bool list) {
+  const int bytes = SizeOf(type);
+  return {RunsInFloats(bytes, programs::Needs::kUsual, list) ? 127 : 1023,
+          list ? bytes < 8 : bytes == 4, bytes == 8};
+}
 
 // Matrices of one size, each with contiguous rows. Either each row is a piece
 // of a slice, or each column is.
@@ -55,12 +69,15 @@ struct StageLoops {
   using Loop = void (*)(const Block&);
   int terms;
   bool largest;  // Whether terms merge by taking the larger, and not by adding.
+  double masked;  // What a map writes for a masked element.
   Loop loops[4][2];
 };
 
 struct BoundStage {
   const StageLoops& stage;
   const char* coefficients;
+  int count;  // Of planes.
+  int bytes;  // Of each number in them.
 };
 
 // Some slices. Each method makes one pass over their elements.
@@ -79,7 +96,14 @@ class Walk {
   bool masked;
   int given;  // The number of per-slice inputs.
   int64_t slices;
-  int64_t count;  // Elements in each.
+  int64_t count;  // Elements in each, unless `counts` says so for each.
+  const double* counts = nullptr;
+  // That of the planes of coefficients and totals. With more slices than
+  // kMaxWalkSlices it is larger, and no loop can read those planes directly.
+  int64_t pitch = kSlicePitch;
+  // See cc/core/programs/program.h.
+  double scale_exponent = 0;
+  double across_shrink = 1;
 
  protected:
   ~Walk() = default;
@@ -88,6 +112,8 @@ class Walk {
 struct Programs {
   void (*run_map)(MapKind, Walk&);
   void (*run_list)(ListKind, Walk&);
+  // These loops take a block this narrow. It is at most kMinBlockWidth.
+  int64_t least_width;
 };
 
 }  // namespace tro::cpu

@@ -12,20 +12,16 @@ namespace {
 
 const CpuApi* cpu_api = nullptr;
 
-class CpuReductionOp : public tf::OpKernel {
+class CpuReductionOp : public CheckedOp {
  public:
-  explicit CpuReductionOp(tf::OpKernelConstruction* ctx) : OpKernel(ctx) {
+  explicit CpuReductionOp(tf::OpKernelConstruction* ctx) : CheckedOp(ctx) {
     const auto signature = ReadSignature(def().op(), def());
     OP_REQUIRES_OK(ctx, signature.status());
     signature_ = *signature;
   }
 
-  void Compute(tf::OpKernelContext* ctx) override {
-    OP_REQUIRES_OK(ctx, Run(ctx));
-  }
-
  private:
-  absl::Status Run(tf::OpKernelContext* ctx) const {
+  absl::Status Run(tf::OpKernelContext* ctx) const override {
     const OpInfo& op = *signature_.op;
     Tensors tensors;
     std::vector<Dims> shapes;
@@ -106,9 +102,23 @@ absl::Status RunCpuKernel(const SegmentProblem& problem,
                           const Executor& executor) {
   return StatusOf(cpu_api->segments(problem, executor));
 }
-absl::Status RunCpuKernel(const SlopesProblem& problem,
+absl::Status RunCpuKernel(const SegmentMapProblem& problem,
                           const Executor& executor) {
-  return StatusOf(cpu_api->slopes(problem, executor));
+  return StatusOf(cpu_api->segment_map(problem, executor));
+}
+absl::Status RunCpuKernel(const SpreadProblem& problem,
+                          const Executor& executor) {
+  return StatusOf(cpu_api->spread(problem, executor));
+}
+
+absl::StatusOr<tf::Tensor*> Allocate(tf::OpKernelContext* ctx, int index,
+                                     const Dims& dims) {
+  // The other axes of an empty input may multiply to more than fits.
+  tf::TensorShape shape;
+  TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(dims, &shape));
+  tf::Tensor* output;
+  TF_RETURN_IF_ERROR(ctx->allocate_output(index, shape, &output));
+  return output;
 }
 
 absl::Status ReduceTensors(const Spec& spec, const Tensors& tensors,

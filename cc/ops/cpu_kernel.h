@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "cc/cpu/api.h"
 #include "cc/ops/signature.h"
+#include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/framework/tensor.h"
 
 namespace tro {
@@ -20,8 +21,34 @@ absl::Status RunCpuKernel(const ListProblem& problem, const Executor& executor);
 absl::Status RunCpuKernel(const PairProblem& problem, const Executor& executor);
 absl::Status RunCpuKernel(const SegmentProblem& problem,
                           const Executor& executor);
-absl::Status RunCpuKernel(const SlopesProblem& problem,
+absl::Status RunCpuKernel(const SegmentMapProblem& problem,
                           const Executor& executor);
+absl::Status RunCpuKernel(const SpreadProblem& problem,
+                          const Executor& executor);
+
+// A kernel whose work returns a status.
+class CheckedOp : public tf::OpKernel {
+ public:
+  using OpKernel::OpKernel;
+  void Compute(tf::OpKernelContext* ctx) final {
+    OP_REQUIRES_OK(ctx, Run(ctx));
+  }
+
+ private:
+  virtual absl::Status Run(tf::OpKernelContext* ctx) const = 0;
+};
+
+absl::StatusOr<tf::Tensor*> Allocate(tf::OpKernelContext* ctx, int index,
+                                     const Dims& dims);
+
+template <typename Op>
+void RegisterOnCpu(const char* name) {
+  tf::kernel_factory::OpKernelRegistrar(
+      tf::KernelDefBuilder(name).Device(tf::DEVICE_CPU).Build(), "tro::CpuOp",
+      +[](tf::OpKernelConstruction* ctx) -> tf::OpKernel* {
+        return new Op(ctx);
+      });
+}
 
 // The tensors of one reduction, whose shapes have been checked.
 struct Tensors {

@@ -1,6 +1,8 @@
 // The kernels of the maps, the lists and the distances on CPU outside XLA.
 
+#include <algorithm>
 #include <cstring>
+#include <functional>
 #include <vector>
 
 #include "cc/ops/cpu_kernel.h"
@@ -10,26 +12,6 @@
 
 namespace tro {
 namespace {
-
-absl::StatusOr<tf::Tensor*> Allocate(tf::OpKernelContext* ctx, int index,
-                                     const Dims& dims) {
-  tf::TensorShape shape;
-  TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(dims, &shape));
-  tf::Tensor* output;
-  TF_RETURN_IF_ERROR(ctx->allocate_output(index, shape, &output));
-  return output;
-}
-
-class CheckedOp : public tf::OpKernel {
- public:
-  using OpKernel::OpKernel;
-  void Compute(tf::OpKernelContext* ctx) final {
-    OP_REQUIRES_OK(ctx, Run(ctx));
-  }
-
- private:
-  virtual absl::Status Run(tf::OpKernelContext* ctx) const = 0;
-};
 
 class CpuMapOp : public CheckedOp {
  public:
@@ -132,31 +114,65 @@ class CpuDistancesOp : public CheckedOp {
         DistanceDims(points[0], points[1], backward ? &upstream : nullptr));
     TF_ASSIGN_OR_RETURN(tf::Tensor * output,
                         Allocate(ctx, 0, backward ? points[side_] : dims));
-    if (output->NumElements() == 0) return absl::OkStatus();
-    if (ctx->input(0).NumElements() == 0 || ctx->input(1).NumElements() == 0) {
-      std::memset(output->data(), 0, output->TotalBytes());
-      return absl::OkStatus();
-    }
-    PairProblem problem = PairsOf(spec, points[0], points[1], side_);
-    for (int i = 0; i < 2; ++i) problem.points[i] = ctx->input(i).data();
-    if (backward) problem.upstream = ctx->input(kUpstreamIndex).data();
-    problem.output = output->data();
-    return RunCpuKernel(problem, ExecutorOf(*ctx->device()));
+    const Pairs pairs{{points[0], points[1]}, {points[0], points[1]}, dims};
+    return RunPairs({spec, backward, side_}, pairs,
+                    {ctx->input(0).data(), ctx->input(1).data(),
+                     backward ? ctx->input(kUpstreamIndex).data() : nullptr},
+                    output->data(), ExecutorOf(*ctx->device()));
   }
 
   int64_t side_ = 0;
 };
 
-template <typename Op>
-void RegisterOnCpu(const char* name) {
-  tf::kernel_factory::OpKernelRegistrar(
-      tf::KernelDefBuilder(name).Device(tf::DEVICE_CPU).Build(),
-      "tro::CpuMapOp", +[](tf::OpKernelConstruction* ctx) -> tf::OpKernel* {
-        return new Op(ctx);
-      });
-}
-
 }  // namespace
+
+absl::Status RunPairs(const PairTask& task, const Pairs& pairs,
+                      const std::array<const void*, 3>& inputs, void* output,
+                      const Executor& executor) {
+  const auto& [a, b] = pairs.sizes;
+  TF_ASSIGN_OR_RETURN(const Dims dims, DistanceDims(a, b, nullptr));
+  // XLA takes a static size to be right, though a dynamic one may differ.
+  if (!std::equal(dims.begin(), dims.end(), pairs.matrix.begin(),
+                  std::less_equal<int64_t>())) {
+    return Invalid("the leading axes of a and b do not broadcast");
+  }
+  const Dims& bounds = task.backward ? pairs.bounds[task.side] : pairs.matrix;
+  const Dims& sizes = task.backward ? pairs.sizes[task.side] : dims;
+  const auto is_empty = [](const Dims& shape) {
+    return std::count(shape.begin(), shape.end(), 0) > 0;
+  };
+  if (is_empty(bounds)) return absl::OkStatus();
+  const bool has_work = !is_empty(a) && !is_empty(b);
+  if (!has_work || sizes != bounds) {
+    int64_t bytes = SizeOf(task.spec.input);
+    for (const int64_t size : bounds) bytes *= size;
+    std::memset(output, 0, bytes);
+  }
+  if (!has_work) return absl::OkStatus();
+
+  std::vector<Axis> axes = MakeAxes(dims, std::vector<bool>(dims.size()));
+  SetStrides(kPairsOperand, pairs.matrix, axes);
+  for (int i = 0; i < 2; ++i) {
+    const Dims& own = pairs.sizes[i];
+    SetStrides(i, pairs.bounds[i], axes);
+    for (size_t k = 1; k <= own.size(); ++k) {
+      if (own[own.size() - k] == 1) axes[axes.size() - k].stride[i] = 0;
+    }
+  }
+  const int64_t rank = dims.size() - 2;
+  return RunCpuKernel(PairProblem{task.spec,
+                                  axes.data(),
+                                  rank,
+                                  {dims[rank], dims[rank + 1]},
+                                  pairs.bounds[0].back(),
+                                  pairs.matrix.back(),
+                                  {inputs[0], inputs[1]},
+                                  inputs[2],
+                                  task.backward,
+                                  task.side,
+                                  output},
+                      executor);
+}
 
 void RegisterCpuMapKernels() {
   for (const MapInfo& op : kMaps) RegisterOnCpu<CpuMapOp>(op.name);

@@ -202,35 +202,24 @@ absl::StatusOr<Spec> ReadDistanceSpec(tf::DataType type,
 
 absl::StatusOr<Dims> DistanceDims(const Dims& a, const Dims& b,
                                   const Dims* upstream) {
-  const size_t rank = a.size();
-  if (rank < 2 || b.size() != rank || !MayBeEqual(a.back(), b.back()) ||
-      !std::equal(a.begin(), a.end() - 2, b.begin(), MayBeEqual)) {
-    return Invalid("a has shape ", Show(a), " and b has shape ", Show(b),
-                   "; they must be [..., n, d] and [..., m, d]");
+  constexpr const char* kNames[] = {"a", "b"};
+  absl::StatusOr<Dims> batch;
+  if (a.size() >= 2 && b.size() >= 2 && MayBeEqual(a.back(), b.back())) {
+    batch = BroadcastDims(
+        kNames, {Dims(a.begin(), a.end() - 2), Dims(b.begin(), b.end() - 2)});
   }
-  Dims dims = a;
-  for (size_t i = 0; i + 2 < rank; ++i) dims[i] = std::max(a[i], b[i]);
-  dims.back() = b[rank - 2];
+  if (!batch.ok()) {
+    return Invalid("a has shape ", Show(a), " and b has shape ", Show(b),
+                   "; they must be [..., n, d] and [..., m, d], with leading "
+                   "axes that broadcast");
+  }
+  Dims dims = *batch;
+  dims.insert(dims.end(), {a[a.size() - 2], b[b.size() - 2]});
   if (upstream != nullptr && !MayBeEqualDims(*upstream, dims)) {
     return Invalid("upstream has shape ", Show(*upstream),
                    "; it must have that of the distances, ", Show(dims));
   }
   return dims;
-}
-
-PairProblem PairsOf(const Spec& spec, const Dims& a, const Dims& b,
-                    int64_t side) {
-  const size_t rows = a.size() - 2;
-  uint64_t batch = 1;  // Unsigned: it may wrap in an empty tensor.
-  for (size_t i = 0; i < rows; ++i) batch *= a[i];
-  return {spec,
-          static_cast<int64_t>(batch),
-          {a[rows], b[rows]},
-          a.back(),
-          {},
-          nullptr,
-          side,
-          nullptr};
 }
 
 }  // namespace tro

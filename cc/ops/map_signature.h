@@ -4,6 +4,7 @@
 #ifndef TRO_CC_OPS_MAP_SIGNATURE_H_
 #define TRO_CC_OPS_MAP_SIGNATURE_H_
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -79,12 +80,29 @@ inline constexpr int kUpstreamIndex = 3;
 absl::Status CheckSide(int64_t side);
 absl::StatusOr<Spec> ReadDistanceSpec(tf::DataType type,
                                       const tf::Tensor& order);
-// The shape of the distances. `upstream` may be null.
+// The shape of the distances. The axes of the batch broadcast as in NumPy.
+// `upstream` may be null.
 absl::StatusOr<Dims> DistanceDims(const Dims& a, const Dims& b,
                                   const Dims* upstream);
-// With no data yet. It may have sizes of zero.
-PairProblem PairsOf(const Spec& spec, const Dims& a, const Dims& b,
-                    int64_t side);
+
+struct PairTask {
+  Spec spec;
+  int64_t backward;
+  int64_t side;
+};
+
+// Under XLA an array is laid out at its bounds, and its sizes may be smaller.
+// The two sets then have one bound for their depth, with zeros as padding.
+struct Pairs {
+  Dims sizes[2];
+  Dims bounds[2];
+  Dims matrix;  // The bounds of the distances and of their upstream gradient.
+};
+
+// Runs the CPU kernels. The inputs are the two sets and the upstream gradient.
+absl::Status RunPairs(const PairTask& task, const Pairs& pairs,
+                      const std::array<const void*, 3>& inputs, void* output,
+                      const Executor& executor);
 
 }  // namespace tro
 

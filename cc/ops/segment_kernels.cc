@@ -1,4 +1,4 @@
-// The segment ops on CPU: the way into the traversal, and the eager kernel.
+// The segment ops on CPU: the way into the traversals, and the eager kernel.
 
 #include <algorithm>
 #include <new>
@@ -21,9 +21,7 @@ absl::Status Explain(absl::Status status, const Groups& groups) {
                    groups.rows, "]");
   }
   for (int64_t r = 0; status.message() == kIdTooLarge && r < groups.rows; ++r) {
-    const int64_t id = groups.type == DType::kInt32
-                           ? static_cast<const int32_t*>(groups.data)[r]
-                           : static_cast<const int64_t*>(groups.data)[r];
+    const int64_t id = groups.IdAt(r);
     if (id < groups.segments) continue;
     return Invalid("segment_ids holds ", id, "; each id must be less than ",
                    "num_segments, which is ", groups.segments);
@@ -31,127 +29,199 @@ absl::Status Explain(absl::Status status, const Groups& groups) {
   return status;
 }
 
-// For entries in any order, which may be repeated or out of range.
-absl::Status ReduceAnyEntries(SegmentProblem problem,
-                              const std::vector<bool>& reduced,
-                              const Executor& executor) {
-  const Groups given = problem.groups;
-  const auto* indices = static_cast<const int64_t*>(given.data);
-  std::vector<int64_t> ids(given.rows);
-  for (int64_t r = 0; r < given.rows; ++r) {
-    const int64_t* index = indices + r * given.rank;
-    uint64_t id = 0;
-    bool inside = true;
-    for (int64_t a = 0; a < given.rank; ++a) {
-      inside &= 0 <= index[a] && index[a] < given.sizes[a];
-      if (!reduced[a]) id = id * given.sizes[a] + index[a];
+// A task with its arrays.
+struct Work {
+  Groups& groups() { return task.problem.groups; }
+
+  absl::Status Run() const {
+    SegmentProblem problem = task.problem;
+    const Spec& spec = problem.spec;
+    const auto input = [&](int64_t place) {
+      return place ? inputs[place] : nullptr;
+    };
+    if (task.way == SegmentTask::kSpread) {
+      return RunCpuKernel(
+          SpreadProblem{problem.groups, problem.width, spec.kind == Kind::kMean,
+                        spec.result, spec.input, input(task.given[0]),
+                        problem.outputs[0]},
+          executor);
     }
-    if (!inside && !given.drops) {
-      return Invalid("the sparse input has an index out of range, [",
-                     absl::StrJoin(index, index + given.rank, ","),
-                     "]; each must be within [",
-                     absl::StrJoin(given.sizes, given.sizes + given.rank, ","),
-                     "]");
-    }
-    ids[r] = inside ? id : -1;
+    if (task.way == SegmentTask::kReduce)
+      return RunCpuKernel(problem, executor);
+    return RunCpuKernel(
+        SegmentMapProblem{task.map,
+                          problem.groups,
+                          problem.width,
+                          problem.length,
+                          {problem.input, input(task.upstream)},
+                          {input(task.given[0]), input(task.given[1])},
+                          {task.is_scalar[0], task.is_scalar[1]},
+                          problem.outputs[0],
+                          problem.outputs[1]},
+        executor);
   }
 
-  // A float sum is the same whether or not repeats add up first.
-  const Spec& spec = problem.spec;
-  const bool linear = (spec.kind == Kind::kSum || spec.kind == Kind::kMean) &&
-                      !IsInteger(spec.input);
-  std::vector<char> totals;
-  if (!linear) {
-    std::vector<int32_t> firsts(given.rows);
-    TF_RETURN_IF_ERROR(CheckKeysShape({given.rows, given.rank}));
-    TF_RETURN_IF_ERROR(
-        FindFirstOccurrences(indices, given.rows, given.rank, firsts.data()));
-    bool repeats = false;
-    for (int64_t r = 0; r < given.rows; ++r) {
-      if (firsts[r] != r) ids[r] = -1, repeats = true;
-    }
-    if (repeats) {
-      totals.resize(given.rows * SizeOf(spec.input));
-      SegmentProblem merge{};
-      merge.spec = {Kind::kSum, spec.input, spec.input, BitsPerPart(spec.input),
-                    0};
-      merge.groups.grouping = Grouping::kIds;
-      merge.groups.type = DType::kInt32;
-      merge.groups.data = firsts.data();
-      merge.groups.rows = merge.groups.segments = given.rows;
-      merge.width = 1;
-      merge.input = problem.input;
-      problem.input = merge.outputs[0] = totals.data();
-      TF_RETURN_IF_ERROR(RunCpuKernel(merge, executor));
-    }
-  }
-  problem.groups.grouping = Grouping::kIds;
-  problem.groups.data = ids.data();
-  return RunCpuKernel(problem, executor);
+  SegmentTask task;
+  const void* const* inputs;
+  const Executor& executor;
+};
+
+absl::StatusOr<std::vector<int32_t>> FirstsOf(const void* keys, int64_t rows,
+                                              int64_t columns) {
+  TF_RETURN_IF_ERROR(CheckKeysShape({rows, columns}));
+  std::vector<int32_t> firsts(rows);
+  TF_RETURN_IF_ERROR(FindFirstOccurrences(static_cast<const int64_t*>(keys),
+                                          rows, columns, firsts.data()));
+  return firsts;
 }
 
-absl::Status ReduceEntries(SegmentProblem problem,
-                           absl::Span<const int64_t> axes,
-                           const Executor& executor) try {
-  Groups& groups = problem.groups;
+// A segment for each row, of which those that are first in their group are
+// used.
+Groups GroupsOf(const std::vector<int32_t>& firsts) {
+  Groups groups{};
+  groups.grouping = Grouping::kIds;
+  groups.type = DType::kInt32;
+  groups.data = firsts.data();
+  groups.rows = groups.segments = firsts.size();
+  return groups;
+}
+
+// The kernels have a state for each segment, used or not.
+absl::Status RunOnUsedSegments(Work work) {
+  const Groups given = work.groups();
+  std::vector<int64_t> ids(given.rows);
+  for (int64_t r = 0; r < given.rows; ++r) {
+    ids[r] = given.IdAt(r);
+    if (ids[r] >= given.segments && !given.drops) {
+      return absl::InternalError(kIdTooLarge);
+    }
+  }
+  TF_ASSIGN_OR_RETURN(auto firsts, FirstsOf(ids.data(), given.rows, 1));
+  for (int64_t r = 0; r < given.rows; ++r) {
+    if (ids[r] < 0 || ids[r] >= given.segments) firsts[r] = -1;
+  }
+  std::vector<int64_t>().swap(ids);
+  work.groups() = GroupsOf(firsts);
+  return work.Run();
+}
+
+// Each entry's place in the flat result.
+absl::StatusOr<std::vector<int64_t>> IdsOfEntries(
+    const Groups& groups, const std::vector<bool>& reduced) {
+  std::vector<int64_t> ids(groups.rows);
+  for (int64_t r = 0; r < groups.rows; ++r) {
+    const auto* index =
+        static_cast<const int64_t*>(groups.data) + r * groups.rank;
+    for (int64_t a = 0; a < groups.rank; ++a) {
+      if (index[a] < 0 || index[a] >= groups.sizes[a]) {
+        return Invalid(
+            "the sparse input has an index out of range, [",
+            absl::StrJoin(index, index + groups.rank, ","),
+            "]; each must be within [",
+            absl::StrJoin(groups.sizes, groups.sizes + groups.rank, ","), "]");
+      }
+      if (!reduced[a]) ids[r] = ids[r] * groups.sizes[a] + index[a];
+    }
+  }
+  return ids;
+}
+
+// The total at each index goes to its first entry, which alone has an id. A
+// program's result for that entry is then the result for all of them.
+absl::Status RunOnTotals(Work work, const std::vector<int32_t>& firsts) {
+  const SegmentProblem given = work.task.problem;
+  work.task = ForTotals(work.task);
+  SegmentProblem& problem = work.task.problem;
+  const DType type = problem.spec.input;
+  std::vector<char> totals(firsts.size() * SizeOf(type));
+  SegmentProblem merge{};
+  merge.spec = {Kind::kSum, given.spec.input, type,
+                BitsPerPart(given.spec.input), 0};
+  merge.groups = GroupsOf(firsts);
+  merge.width = 1;
+  merge.input = given.input;
+  problem.input = merge.outputs[0] = totals.data();
+  TF_RETURN_IF_ERROR(RunCpuKernel(merge, work.executor));
+  if (work.task.way == SegmentTask::kReduce) return work.Run();
+
+  std::vector<double> results(firsts.size());
+  problem.outputs[0] = results.data();
+  TF_RETURN_IF_ERROR(work.Run());
+  return RunCpuKernel(
+      SpreadProblem{merge.groups, 1, false, type, given.spec.input,
+                    results.data(), given.outputs[0]},
+      work.executor);
+}
+
+// For entries in any order, which may be repeated or out of range.
+absl::Status RunOnAnyEntries(Work work, const std::vector<bool>& reduced) {
+  const Groups given = work.groups();
+  TF_ASSIGN_OR_RETURN(auto ids, IdsOfEntries(given, reduced));
+  work.groups().grouping = Grouping::kIds;
+  work.groups().data = ids.data();
+  if (!MergesRepeats(work.task)) return work.Run();
+  TF_ASSIGN_OR_RETURN(const auto firsts,
+                      FirstsOf(given.data, given.rows, given.rank));
+  bool repeats = false;
+  for (int64_t r = 0; r < given.rows; ++r) {
+    if (firsts[r] != r) ids[r] = -1, repeats = true;
+  }
+  return repeats ? RunOnTotals(work, firsts) : work.Run();
+}
+
+absl::Status RunOnEntries(Work work, absl::Span<const int64_t> axes) {
+  Groups& groups = work.groups();
+  double& length = work.task.problem.length;
+  groups.sizes =
+      static_cast<const int64_t*>(work.inputs[work.task.dense_shape]);
   std::vector<bool> reduced(groups.rank);
   for (const int64_t a : axes) reduced[a] = true;
-  double segments = 1;
-  problem.length = 1;
+  double segments = length = 1;
   bool valid = true;
   for (int64_t a = 0; a < groups.rank; ++a) {
-    (reduced[a] ? problem.length : segments) *= groups.sizes[a];
+    (reduced[a] ? length : segments) *= groups.sizes[a];
     valid &= groups.sizes[a] >= 0;
   }
-  if (!valid || segments != groups.segments || !(problem.length < 1e300)) {
+  if (!valid || segments != groups.segments || !(length < 1e300)) {
     return Invalid("dense_shape is [",
                    absl::StrJoin(groups.sizes, groups.sizes + groups.rank, ","),
                    "]; its kept axes must have ", groups.segments, " elements");
   }
   groups.kept = groups.rank - axes.size();
   if (axes.empty() || axes[0] == groups.kept) {
-    const absl::Status status = RunCpuKernel(problem, executor);
+    const absl::Status status = work.Run();
     if (status.message() != kNotOrdered) return status;
   }
-  return ReduceAnyEntries(problem, reduced, executor);
-} catch (const std::bad_alloc&) {
-  return absl::ResourceExhaustedError(kOutOfMemory);
+  return RunOnAnyEntries(work, reduced);
 }
 
-class CpuSegmentOp : public tf::OpKernel {
+class CpuSegmentOp : public CheckedOp {
  public:
-  explicit CpuSegmentOp(tf::OpKernelConstruction* ctx) : OpKernel(ctx) {
+  explicit CpuSegmentOp(tf::OpKernelConstruction* ctx) : CheckedOp(ctx) {
     const auto signature = ReadSegmentSignature(def().op(), def());
     OP_REQUIRES_OK(ctx, signature.status());
     signature_ = *signature;
   }
 
-  void Compute(tf::OpKernelContext* ctx) override {
-    OP_REQUIRES_OK(ctx, Run(ctx));
-  }
-
  private:
-  absl::Status Run(tf::OpKernelContext* ctx) const {
+  absl::Status Run(tf::OpKernelContext* ctx) const override {
     std::vector<Dims> shapes;
-    for (int i = 0; i < num_inputs(); ++i)
+    std::vector<const void*> inputs;
+    for (int i = 0; i < num_inputs(); ++i) {
       shapes.push_back(DimsOf(ctx->input(i)));
-    TF_ASSIGN_OR_RETURN(
-        SegmentProblem problem,
-        SizeSegmentProblem(signature_, shapes, ctx->input(kCountInput),
-                           ctx->input(kParameterInput)));
-    problem.input = ctx->input(kDataInput).data();
-    problem.groups.data = ctx->input(kGroupsInput).data();
-    const int64_t rows =
-        signature_.is_slopes ? problem.groups.rows : problem.groups.segments;
-    for (int i = 0; i < num_outputs(); ++i) {
-      tf::Tensor* output;
-      TF_RETURN_IF_ERROR(
-          ctx->allocate_output(i, {rows, problem.width}, &output));
-      problem.outputs[i] = output->data();
+      inputs.push_back(ctx->input(i).data());
     }
-    const void* last =
-        num_inputs() > kLastInput ? ctx->input(kLastInput).data() : nullptr;
-    return RunSegments(problem, signature_.is_slopes, signature_.axes, last,
+    TF_ASSIGN_OR_RETURN(
+        const SegmentTask task,
+        SizeSegmentTask(signature_, shapes, ctx->input(kCountInput),
+                        ctx->input(kParameterInput)));
+    void* outputs[kMaxOutputs];
+    for (int i = 0; i < task.outputs; ++i) {
+      TF_ASSIGN_OR_RETURN(tf::Tensor * output,
+                          Allocate(ctx, i, task.DimsOfOutput(i)));
+      outputs[i] = output->data();
+    }
+    return RunSegments(task, signature_.axes, inputs.data(), outputs,
                        ExecutorOf(*ctx->device()));
   }
 
@@ -160,28 +230,25 @@ class CpuSegmentOp : public tf::OpKernel {
 
 }  // namespace
 
-absl::Status RunSegments(SegmentProblem problem, bool is_slopes,
-                         absl::Span<const int64_t> axes, const void* last,
-                         const Executor& executor) {
+absl::Status RunSegments(SegmentTask task, absl::Span<const int64_t> axes,
+                         const void* const* inputs, void* const* outputs,
+                         const Executor& executor) try {
+  SegmentProblem& problem = task.problem;
+  problem.input = inputs[kDataInput];
+  problem.groups.data = inputs[kGroupsInput];
+  std::copy_n(outputs, task.outputs, problem.outputs);
+  const Work work{task, inputs, executor};
   if (problem.groups.grouping == Grouping::kIndices) {
-    problem.groups.sizes = static_cast<const int64_t*>(last);
-    return ReduceEntries(problem, axes, executor);
+    return RunOnEntries(work, axes);
   }
-  return Explain(is_slopes
-                     ? RunCpuKernel(SlopesProblem{problem, last}, executor)
-                     : RunCpuKernel(problem, executor),
+  return Explain(task.HasIdleSegments() ? RunOnUsedSegments(work) : work.Run(),
                  problem.groups);
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError(kOutOfMemory);
 }
 
 void RegisterCpuSegmentKernels() {
-  for (const char* op : {kSegmentReduceOp, kSegmentSlopesOp}) {
-    tf::kernel_factory::OpKernelRegistrar(
-        tf::KernelDefBuilder(op).Device(tf::DEVICE_CPU).Build(),
-        "tro::CpuSegmentOp",
-        [](tf::OpKernelConstruction* ctx) -> tf::OpKernel* {
-          return new CpuSegmentOp(ctx);
-        });
-  }
+  for (const char* op : kSegmentOps) RegisterOnCpu<CpuSegmentOp>(op);
 }
 
 }  // namespace tro

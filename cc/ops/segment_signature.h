@@ -1,4 +1,4 @@
-// The ops that reduce by segment. Their checks, and the way from checked arrays
+// The ops that work by segment. Their checks, and the way from checked arrays
 // to the CPU kernels, serve the eager kernel and the XLA kernel alike.
 
 #ifndef TRO_CC_OPS_SEGMENT_SIGNATURE_H_
@@ -10,32 +10,77 @@
 
 namespace tro {
 
+// The first runs any reduction of one input, and the second any program that
+// runs_by_segment. The third gives the gradient of a sum or a mean. Stored
+// graphs also have it for other gradients and for the softmax, which are
+// programs.
 inline constexpr char kSegmentReduceOp[] = "TroSegmentReduce";
+inline constexpr char kSegmentMapOp[] = "TroSegmentMap";
 inline constexpr char kSegmentSlopesOp[] = "TroSegmentSlopes";
+inline constexpr const char* kSegmentOps[] = {kSegmentReduceOp, kSegmentMapOp,
+                                              kSegmentSlopesOp};
 
-// The inputs of both. The last is the dense sizes for the reduction, and a list
-// of at most one upstream gradient for its slopes.
-enum { kDataInput, kGroupsInput, kCountInput, kParameterInput, kLastInput };
+// The inputs that all of them have.
+enum { kDataInput, kGroupsInput, kCountInput, kParameterInput, kOtherInputs };
+
+// What a node computes. It is plain data, which a custom call can carry.
+struct SegmentTask {
+  enum Way : int64_t { kReduce, kMap, kSpread } way;
+  // Every way takes the groups and the width from here. To spread, the spec's
+  // input is the data's dtype and its result that of the upstream gradient.
+  SegmentProblem problem;
+  MapSpec map;
+  // The places of the other inputs among the node's, or 0 for those it lacks.
+  int64_t dense_shape;
+  int64_t upstream;                // It has the shape of the data.
+  int64_t given[kMaxPerRole];      // Each has a row for each segment,
+  int64_t is_scalar[kMaxPerRole];  // or else is a scalar.
+  int64_t outputs;
+
+  // Whether this output has a row for each row of data, not for each segment.
+  bool IsByRow(int output) const { return way != kReduce && output == 0; }
+  Dims DimsOfOutput(int output) const {
+    const Groups& groups = problem.groups;
+    return {IsByRow(output) ? groups.rows : groups.segments, problem.width};
+  }
+  // Whether most segments are unused, and no array has a row for each.
+  bool HasIdleSegments() const {
+    const Groups& groups = problem.groups;
+    return way == kMap && groups.grouping == Grouping::kIds && outputs == 1 &&
+           (!given[0] || is_scalar[0]) && !given[1] &&
+           groups.segments > 2 * groups.rows;
+  }
+  DType TypeOfOutput(int output) const {
+    return way == kReduce ? problem.spec.result
+           : output == 0  ? problem.spec.input
+                          : DType::kFloat64;
+  }
+};
 
 // What a node's attributes say.
 struct SegmentSignature {
-  SegmentProblem problem;     // It has no sizes and no arrays yet.
+  SegmentTask task;           // It has no sizes and no arrays yet.
   std::vector<int64_t> axes;  // Those of a sparse tensor that are reduced.
-  bool is_slopes;
-  bool has_upstream;
 };
 
 absl::StatusOr<SegmentSignature> ReadSegmentSignature(absl::string_view op,
                                                       const Attrs& node);
 
-// Checks the shapes of all inputs, and gives the problem its sizes.
-absl::StatusOr<SegmentProblem> SizeSegmentProblem(
-    const SegmentSignature& signature, absl::Span<const Dims> shapes,
-    const tf::Tensor& count, const tf::Tensor& parameter);
+// Checks the shapes of all inputs, and gives the task its sizes.
+absl::StatusOr<SegmentTask> SizeSegmentTask(const SegmentSignature& signature,
+                                            absl::Span<const Dims> shapes,
+                                            const tf::Tensor& count,
+                                            const tf::Tensor& parameter);
 
-// Runs the CPU kernels. `last` is that input's data, or null.
-absl::Status RunSegments(SegmentProblem problem, bool is_slopes,
-                         absl::Span<const int64_t> axes, const void* last,
+// A sparse tensor's entries at one index add up before anything else, unless
+// the order of the sums makes no difference. Floats do so in float64, since the
+// total need not fit their dtype. These give the task for such totals.
+bool MergesRepeats(const SegmentTask& task);
+SegmentTask ForTotals(SegmentTask task);
+
+// Runs the CPU kernels on the node's inputs and outputs.
+absl::Status RunSegments(SegmentTask task, absl::Span<const int64_t> axes,
+                         const void* const* inputs, void* const* outputs,
                          const Executor& executor);
 
 void RegisterCpuSegmentKernels();

@@ -1,6 +1,7 @@
 // TensorFlow's headers take most of the build's time, so all that does not need
 // those of tf2xla is compiled as one translation unit.
 
+#include "cc/ops/check.cc"
 #include "cc/ops/cpu_kernel.cc"
 #include "cc/ops/definitions.cc"
 #include "cc/ops/first_occurrence.cc"

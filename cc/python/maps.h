@@ -49,6 +49,12 @@ inline const void* DenseData(const py::array& array) {
   return array.data();
 }
 
+inline const MapInfo& ParseMap(const std::string& key) {
+  std::map<std::string, const MapInfo*> ops;
+  for (const MapInfo& op : kMaps) ops[op.key] = &op;
+  return *Find(ops, "kind", key);
+}
+
 inline py::list MapArrays(const std::string& kind,
                           const std::vector<py::array>& elements,
                           const std::vector<int64_t>& reduced,
@@ -56,9 +62,7 @@ inline py::list MapArrays(const std::string& kind,
                           const std::vector<OptionalArray>& positions,
                           const OptionalArray& where, double parameter,
                           int threads, const Sizes& sizes) {
-  std::map<std::string, const MapInfo*> ops;
-  for (const MapInfo& op : kMaps) ops[op.key] = &op;
-  const MapInfo& op = *Find(ops, "kind", kind);
+  const MapInfo& op = ParseMap(kind);
   Require(std::array{elements.size(), given.size(), positions.size()} ==
               std::array<size_t, 3>{size_t(op.elements.size()),
                                     size_t(op.per_slice.size()),
@@ -150,13 +154,20 @@ inline py::array PairArrays(const std::string& kind, const py::array& a,
                         FloatTypeOf(*upstream) == type),
           "upstream must be like the distances");
   py::array output(a.dtype(), upstream ? ShapeOf(of_b ? b : a) : of_pairs);
+  const Axis batch{a.shape(0),
+                   0,
+                   {a.shape(1) * a.shape(2), b.shape(1) * b.shape(2),
+                    a.shape(1) * b.shape(1)}};
   RunOnArrays(PairProblem{{ParseOp(kind).kind, type, type, BitsPerPart(type),
                            parameter},
-                          a.shape(0),
+                          &batch,
+                          1,
                           {a.shape(1), b.shape(1)},
                           a.shape(2),
+                          b.shape(1),
                           {DenseData(a), DenseData(b)},
                           upstream ? DenseData(*upstream) : nullptr,
+                          upstream.has_value(),
                           of_b,
                           output.mutable_data()},
               sizes, threads);

@@ -31,6 +31,15 @@ XlaOp AtBounds(XlaOp x) {
   return x;
 }
 
+XlaOp Resized(XlaOp x, const std::vector<int64_t>& dims) {
+  x = AtBounds(x);
+  for (size_t a = 0; a < dims.size(); ++a) {
+    const int64_t more = dims[a] - DimsOf(x)[a];
+    if (more != 0) x = xla::PadInDim(x, Scalar(x, 0), a, 0, more);
+  }
+  return x;
+}
+
 XlaOp BroadcastToBounds(XlaOp x, const std::vector<int64_t>& dims) {
   xla::XlaBuilder* builder = x.builder();
   const auto shape = builder->GetShape(x);

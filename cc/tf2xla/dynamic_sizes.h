@@ -17,7 +17,9 @@ XlaOp WithSizes(XlaOp x, const Arrays& sizes);
 
 // The array at its bounds, with arbitrary values in the padding.
 XlaOp AtBounds(XlaOp x);
-// The same, broadcast to `dims` as in NumPy.
+// The same, with its first axes cut, or padded with zeros, to these sizes.
+XlaOp Resized(XlaOp x, const std::vector<int64_t>& dims);
+// The array at its bounds, broadcast to `dims` as in NumPy.
 XlaOp BroadcastToBounds(XlaOp x, const std::vector<int64_t>& dims);
 // The inputs at one shape, whose static sizes are `known` and whose others are
 // -1.

@@ -254,6 +254,22 @@ Arrays RunGpuProgram(const Request& request) {
   return outputs;
 }
 
+bool HasSegmentProgram(const Spec& spec) {
+  return spec.input < DType::kFloat64 && spec.accuracy_bits <= 32 &&
+         (spec.kind == Kind::kVariance || spec.kind == Kind::kStd ||
+          spec.kind == Kind::kMoments || spec.kind == Kind::kLogSumExp);
+}
+
+Arrays RunSegmentProgram(Target target, const Spec& spec, const Part& part) {
+  HloSlices s(target, {{}, DType::kFloat32, {}, 0, spec.parameter},
+              PrecisionFor(target, 32), {part}, {});
+  programs::GpuProgramFor(spec)(s);
+  if (spec.kind == Kind::kStd) s.results[0] = Sqrt(s.results[0]);
+  Arrays results;
+  for (const hlo::Number& y : s.results) results.push_back(y.op);
+  return results;
+}
+
 Precision PrecisionFor(Target target, MapKind kind, DType type) {
   // These subtract terms that each have been rounded several times.
   constexpr MapKind kCancelling[] = {

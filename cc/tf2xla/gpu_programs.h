@@ -14,6 +14,12 @@ bool HasGpuProgram(const Request& request);
 // What it returns lacks the reduced axes.
 Arrays RunGpuProgram(const Request& request);
 
+// A state of several fields makes the hooks sort segments, where these programs
+// only scatter. So they serve segments on any device.
+bool HasSegmentProgram(const Spec& spec);
+// The results are float64.
+Arrays RunSegmentProgram(Target target, const Spec& spec, const Part& part);
+
 // The floats in which an op of kMaps runs, for input of this dtype.
 Precision PrecisionFor(Target target, MapKind kind, DType type);
 // Runs that op's program, or a cheaper one that serves only here.

@@ -47,7 +47,7 @@ hlo::Number HloElement::Exp(const Number& shift, const Number& power) const {
 
 hlo::Number HloElement::Coefficient(const Number& per_slice) const {
   if (!per_slice.op.valid()) return per_slice;
-  return Number(slices.Broadcast(Convert(per_slice.op, type)));
+  return Number(slices->Broadcast(Convert(per_slice.op, type)));
 }
 
 hlo::Number HloElement::AtPosition(const Number& per_position) const {

@@ -4,6 +4,8 @@
 #ifndef TRO_CC_TF2XLA_HLO_ELEMENT_H_
 #define TRO_CC_TF2XLA_HLO_ELEMENT_H_
 
+#include <memory>
+
 #include "cc/core/programs/program.h"
 #include "cc/tf2xla/hlo_number.h"
 #include "cc/tf2xla/slices.h"
@@ -36,7 +38,7 @@ struct HloElement {
   ExpWay exp_way;
   xla::PrimitiveType stored;  // That of the input.
   xla::PrimitiveType type;    // That of the stage.
-  Slices slices;
+  std::shared_ptr<const Slices> slices;
   Slices across;  // It reduces the axes that `slices` keeps.
   std::vector<Number> elements;
   Number positions[kMaxPerRole] = {1, 0};

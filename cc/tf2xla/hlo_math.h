@@ -18,6 +18,17 @@ using xla::XlaOp;
 
 using Arrays = std::vector<XlaOp>;
 
+inline Arrays Joined(Arrays a, const Arrays& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+// A vector of these scalars.
+inline XlaOp Stacked(Arrays scalars) {
+  for (XlaOp& x : scalars) x = xla::Reshape(x, {1});
+  return xla::ConcatInDim(scalars[0].builder(), scalars, 0);
+}
+
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The builder keeps its first error and reports it at the end, so after one
@@ -115,6 +126,12 @@ inline XlaOp ZeroUnlessFinite(XlaOp x) {
 inline XlaOp Opaque(XlaOp x) {
   return xla::Select(IsNaN(x),
                      Full(x, std::numeric_limits<double>::quiet_NaN()), x);
+}
+
+// A sum, or where that overflowed, the sum of its terms times `shrink`.
+inline XlaOp FiniteOrElse(XlaOp sum, XlaOp shrunk, double shrink) {
+  return xla::Select(xla::IsFinite(sum), sum,
+                     Opaque(shrunk) * Scalar(sum, 1 / shrink));
 }
 
 // That analysis does not know XLA's own Clamp either.

@@ -95,7 +95,7 @@ void HloSlices::MeasureSafely(int sums, double epsilon,
 // Sets the scales and the centre, in one pass.
 void HloSlices::Survey(int sums, double epsilon) {
   // Products of three float16 numbers fit float32.
-  const bool scales = !arithmetic.roomy && type_ != DType::kFloat16;
+  const bool scales = MayOverflow();
   const bool scales_y = scales && (sums & programs::kCross);
   const bool centres = sums & programs::kCentred;
   if (!scales && !centres) return;

@@ -63,7 +63,10 @@ HloSlices::HloSlices(Target target, const Spec& given_spec, Precision precision,
                  ExpWayFor(target, type_, precision),
                  TypeOf(first),
                  xla::F64,
-                 SlicesOf(target, spec, first, part.mask, part.reduced),
+                 part.segments
+                     ? part.segments
+                     : std::make_shared<Slices>(SlicesOf(
+                           target, spec, first, part.mask, part.reduced)),
                  SlicesOf(target, spec, first, part.mask, kept),
                  {}};
     for (const XlaOp& x : part.elements) {
@@ -75,21 +78,63 @@ HloSlices::HloSlices(Target target, const Spec& given_spec, Precision precision,
       e.positions[i] = Number(
           BroadcastToBounds(part.positions[i], ResultDims(dims, kept, false)));
     }
-    masked |= e.slices.mask().valid();
-    if (part.measured) z_.count = z_.count + e.slices.Length();
+    const bool backward = part.elements.size() > 1;
+    if (backward && part.positions[0].valid() && MayOverflow()) {
+      LimitScale(target, part, e);
+    }
+    masked |= e.slices->mask().valid();
+    if (part.measured) {
+      z_.count = z_.count + (part.segments ? Number(e.slices->Count())
+                                           : Number(e.slices->Length()));
+    }
     parts_.push_back({e, part.measured, part.mapped});
-    if (part.may_reside && IsResidentRow(e.slices)) {
-      parts_.back().pinned = PinnedToRow(e.slices, e.elements[0].op);
+    if (part.may_reside && IsResidentRow(*e.slices)) {
+      parts_.back().pinned = PinnedToRow(*e.slices, e.elements[0].op);
     }
   }
   const Dims dims = DimsOf(parts[0].elements[0]);
   const std::vector<bool>& reduced = parts[0].reduced;
   for (size_t i = 0; i < given.size(); ++i) {
-    const XlaOp each =
-        BroadcastToBounds(given[i], ResultDims(dims, reduced, true));
-    z_.given[i] = Number(Convert(
-        xla::Reshape(each, ResultDims(dims, reduced, false)), xla::F64));
+    XlaOp each = given[i];
+    if (!parts[0].segments) {
+      each =
+          xla::Reshape(BroadcastToBounds(each, ResultDims(dims, reduced, true)),
+                       ResultDims(dims, reduced, false));
+    }
+    z_.given[i] = Number(Convert(each, xla::F64));
   }
+}
+
+void HloSlices::LimitScale(Target target, const Part& part, HloElement& e) {
+  const XlaOp scale = part.positions[0];
+  const Slices all = SlicesOf(target, e.slices->spec(), scale, {},
+                              std::vector<bool>(DimsOf(scale).size(), true));
+  const Number peak(all.Largest(xla::Abs(Convert(AtBounds(scale), xla::F64))));
+  const Number excess =
+      Select((peak > 0) & (peak < kInfinity),
+             programs::ExcessOfScale(arithmetic, Exponent(peak)), 0);
+  e.positions[0] =
+      Number(Convert(e.positions[0].op, xla::F64) * Pow2(-excess).op);
+  scale_exponent = Number(xla::Broadcast(
+      excess.op, ResultDims(DimsOf(part.elements[0]), part.reduced, false)));
+}
+
+// HLO cannot branch, so it makes each sum at both scales.
+void HloSlices::SumAcross(
+    const HloElement& e,
+    const std::function<std::vector<Number>(double)>& terms) {
+  const double shrink = programs::ShrinkFor(arithmetic);
+  std::vector<Term> sums;
+  for (const Number& term : terms(1)) sums.push_back({Term::kSum, term});
+  const size_t count = sums.size();
+  if (MayOverflow()) {
+    for (const Number& term : terms(shrink)) sums.push_back({Term::kSum, term});
+  }
+  across = FoldTerms(e, e.across, sums, /*resident=*/false);
+  for (size_t i = 0; i + count < across.size(); ++i) {
+    across[i] = FiniteOrElse(across[i], across[i + count], shrink);
+  }
+  across.resize(count);
 }
 
 HloElement HloSlices::ElementOf(const Loaded& part, programs::Needs needs,
@@ -114,8 +159,8 @@ std::vector<hlo::Number> HloSlices::Fold(programs::Needs needs,
     const std::vector<Term> terms = pass(e);
     // Float64 gives up its compensation only for a single kernel.
     const bool resident =
-        arithmetic.precise ? part.pinned.valid() : IsResidentRow(e.slices);
-    const Arrays found = FoldTerms(e, e.slices, terms, resident);
+        arithmetic.precise ? part.pinned.valid() : IsResidentRow(*e.slices);
+    const Arrays found = FoldTerms(e, *e.slices, terms, resident);
     totals.resize(terms.size());
     for (size_t i = 0; i < terms.size(); ++i) {
       const Number own(found[i]);
@@ -154,7 +199,7 @@ Arrays HloSlices::FoldTerms(const HloElement& e, const Slices& slices,
     if (as_bits(term)) {
       x = xla::BitcastConvertType(x, xla::S32);
     } else if (term.kind == Term::kCount) {
-      x = Convert(xla::Ne(x, Scalar(x, 0)), CounterFor(slices.Length()));
+      x = Convert(xla::Ne(x, Scalar(x, 0)), slices.Counter());
     } else if (term.kind == Term::kWideSum ||
                (sums && precision_ != Precision::kHalf)) {
       x = Convert(x, xla::F64);

@@ -23,6 +23,9 @@ struct Part {
   bool mapped = true;
   // Whether a GPU may hold a row in registers for all its passes.
   bool may_reside = true;
+  // Slices to take in place of those along `reduced`. The elements are then a
+  // static matrix, and the per-slice inputs have the shape of a result.
+  std::shared_ptr<const Slices> segments = {};
 };
 
 // The floats in which a program's passes run. What it knows of each slice is
@@ -64,11 +67,11 @@ class HloSlices {
   void MapAndSumAcross(Stage stage, C coefficients, Terms terms, D of_terms) {
     Map(stage, coefficients);
     const HloElement e = ElementOf(parts_[0], Terms::kNeeds, /*pinned=*/false);
-    std::vector<Term> sums;
-    for (const Number& term : Evaluate(e, terms, of_terms(z_))) {
-      sums.push_back({Term::kSum, term});
-    }
-    across = FoldTerms(e, e.across, sums, /*resident=*/false);
+    SumAcross(e, [&](double shrink) {
+      const auto found =
+          Evaluate(e, terms, programs::Appended(of_terms(z_), shrink));
+      return std::vector<Number>(found.begin(), found.end());
+    });
   }
 
   // Every program writes its outputs in order.
@@ -79,9 +82,7 @@ class HloSlices {
       if (!part.mapped) continue;
       const HloElement e = ElementOf(part, Stage::kNeeds, passes_ > 0);
       const XlaOp y = Evaluate(e, stage, values).Like(e.x().op);
-      const XlaOp mask = e.slices.mask();
-      mapped.push_back(
-          mask.valid() ? xla::Select(mask, y, Full(y, Stage::kMasked)) : y);
+      mapped.push_back(e.slices->Kept(y, Stage::kMasked));
     }
   }
 
@@ -106,6 +107,7 @@ class HloSlices {
   const programs::Arithmetic arithmetic;
   const double parameter;
   bool masked = false;
+  Number scale_exponent;
   // Whether MeasureSafely is to find the mean to 2^-40, whatever the precision.
   bool wants_mean = false;
   Number mean;
@@ -138,6 +140,15 @@ class HloSlices {
   // The results are float64.
   Arrays FoldTerms(const HloElement& e, const Slices& slices,
                    const std::vector<Term>& terms, bool resident) const;
+
+  // Whether a sum of the stages' terms can leave their range.
+  bool MayOverflow() const {
+    return !arithmetic.roomy && type_ != DType::kFloat16;
+  }
+  // Divides the part's scale by 2^scale_exponent.
+  void LimitScale(Target target, const Part& part, HloElement& e);
+  void SumAcross(const HloElement& e,
+                 const std::function<std::vector<Number>(double)>& terms);
 
   // The parts of MeasureSafely.
   void SumSquares(double epsilon);

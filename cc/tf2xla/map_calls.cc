@@ -1,5 +1,7 @@
 #include "cc/tf2xla/map_calls.h"
 
+#include <algorithm>
+
 #include "cc/ops/cpu_kernel.h"
 #include "cc/tf_private/custom_call.h"
 #include "cc/tf_private/threads.h"
@@ -11,7 +13,7 @@ constexpr char kMapTarget[] = "tro_map";
 constexpr char kListTarget[] = "tro_list";
 constexpr char kPairsTarget[] = "tro_pairs";
 
-// Each call's first operand is a constant: one of these, then `size` rows.
+// Each call's first operand is a constant: one of these, then some rows.
 struct MapHeader {
   MapSpec spec;
   int64_t size;  // Of Axis structs.
@@ -23,8 +25,8 @@ struct ListHeader {
   int64_t size;  // Of ListArray structs.
 };
 struct PairsHeader {
-  PairProblem problem;
-  int64_t backward;
+  PairTask task;
+  int64_t ranks[2];  // The rows are the bounds of both sets and of the matrix.
 };
 
 absl::Status ExecuteMap(const void* const* operands, void* const* outputs) {
@@ -47,12 +49,23 @@ absl::Status ExecuteList(const void* const* operands, void* const* outputs) {
 
 absl::Status ExecutePairs(const void* const* operands, void* const* outputs) {
   const auto* header = static_cast<const PairsHeader*>(operands[0]);
-  PairProblem problem = header->problem;
-  problem.points[0] = operands[1];
-  problem.points[1] = operands[2];
-  if (header->backward) problem.upstream = operands[3];
-  problem.output = outputs[0];
-  return RunCpuKernel(problem, IntraOpThreads());
+  const auto* bounds = reinterpret_cast<const int64_t*>(header + 1);
+  const auto* sizes = static_cast<const int64_t*>(operands[1]);
+  Pairs pairs;
+  for (int i = 0; i < 2; ++i) {
+    const int64_t rank = header->ranks[i];
+    pairs.bounds[i].assign(bounds, bounds + rank);
+    pairs.sizes[i].assign(sizes, sizes + rank);
+    bounds += rank;
+    sizes += rank;
+  }
+  pairs.matrix.assign(bounds,
+                      bounds + std::max(header->ranks[0], header->ranks[1]));
+  const PairTask& task = header->task;
+  return RunPairs(
+      task, pairs,
+      {operands[2], operands[3], task.backward ? operands[4] : nullptr},
+      outputs[0], IntraOpThreads());
 }
 
 template <typename Header, typename Row>
@@ -84,10 +97,19 @@ Arrays CallList(const ListSignature& signature, const Arrays& arrays,
   return Call(kListTarget, header, signature.arrays, arrays, outputs);
 }
 
-Arrays CallPairs(const PairProblem& problem, const Arrays& arrays,
-                 const Shapes& outputs) {
-  return Call(kPairsTarget, PairsHeader{problem, arrays.size() > 2},
-              std::vector<int64_t>(), arrays, outputs);
+XlaOp CallPairs(const PairTask& task, const Dims& matrix, XlaOp sizes,
+                const Arrays& arrays) {
+  PairsHeader header{task, {}};
+  Dims bounds;
+  for (int i = 0; i < 2; ++i) {
+    const Dims own = DimsOf(arrays[i]);
+    header.ranks[i] = own.size();
+    bounds.insert(bounds.end(), own.begin(), own.end());
+  }
+  bounds.insert(bounds.end(), matrix.begin(), matrix.end());
+  const Dims result = task.backward ? DimsOf(arrays[task.side]) : matrix;
+  return Call(kPairsTarget, header, bounds, Joined({sizes}, arrays),
+              {RowMajor(TypeOf(arrays[0]), result)})[0];
 }
 
 bool RegisterMapCalls() {

@@ -17,8 +17,10 @@ Arrays CallMap(const MapSpec& spec, const std::vector<Axis>& axes,
                const Arrays& arrays, const Shapes& outputs);
 Arrays CallList(const ListSignature& signature, const Arrays& arrays,
                 const Shapes& outputs);
-Arrays CallPairs(const PairProblem& problem, const Arrays& arrays,
-                 const Shapes& outputs);
+// The arrays are static, and `sizes` is a vector of the two sets' true sizes.
+// `matrix` is the shape of the distances.
+XlaOp CallPairs(const PairTask& task, const Dims& matrix, XlaOp sizes,
+                const Arrays& arrays);
 
 // Returns whether XLA accepted the calls' targets.
 bool RegisterMapCalls();

@@ -3,7 +3,6 @@
 #ifndef TRO_CC_TF2XLA_MAP_OPS_H_
 #define TRO_CC_TF2XLA_MAP_OPS_H_
 
-#include <memory>
 #include <vector>
 
 #include "cc/tf2xla/hlo_slices.h"
@@ -11,10 +10,14 @@
 
 namespace tro {
 
+Arrays InputsOf(tf::XlaOpKernelContext* ctx);
+// Converts each to the node's dtype for it.
+absl::Status SetOutputs(tf::XlaOpKernelContext* ctx, const Arrays& outputs);
+
 // It adds one hook to those of a reduction, which are a sum's.
-class XlaMapOp : public SumOp {
+class XlaMapOp : public WholeRangeSumOp {
  public:
-  using SumOp::SumOp;
+  using WholeRangeSumOp::WholeRangeSumOp;
 
  protected:
   // Runs the op's program. `spec` says which, where the op has several.
@@ -44,24 +47,6 @@ class ListMapOp : public XlaMapOp {
  private:
   absl::Status Lower(tf::XlaOpKernelContext* ctx) const override;
   void BuildMap(HloSlices& slices, const Spec&) const override;
-};
-
-// Pairwise distances and their gradient. Portably, they are a norm's and its
-// gradient's on broadcast differences, which XLA may fuse.
-class DistancesOp : public XlaMapOp {
- public:
-  explicit DistancesOp(tf::OpKernelConstruction* ctx);
-
- private:
-  absl::Status Lower(tf::XlaOpKernelContext* ctx) const override;
-  void BuildMap(HloSlices& slices, const Spec& spec) const override;
-  XlaOp LowerDifferences(tf::XlaOpKernelContext* ctx, Target target,
-                         const Spec& spec) const;
-  bool backward() const;
-
-  int64_t side_ = 0;
-  // By Kind. It has only those that a distance can be.
-  std::unique_ptr<XlaReductionOp> norms_[std::size(kOps)];
 };
 
 }  // namespace tro

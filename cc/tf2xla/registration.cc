@@ -2,8 +2,11 @@
 
 #include <vector>
 
+#include "cc/ops/check.h"
 #include "cc/ops/cpu_kernel.h"
 #include "cc/ops/first_occurrence.h"
+#include "cc/tf2xla/check_op.h"
+#include "cc/tf2xla/distances_op.h"
 #include "cc/tf2xla/kernel_call.h"
 #include "cc/tf2xla/map_calls.h"
 #include "cc/tf2xla/map_ops.h"
@@ -52,12 +55,15 @@ void RegisterSparseKernels() {
   }
   RegisterXlaKernel("SparseReduceMax", constants, real,
                     Always<SparseReduceOp>::Make);
-  for (const char* op : {kSegmentReduceOp, kSegmentSlopesOp}) {
+  for (const char* op : kSegmentOps) {
     RegisterXlaKernel(op, {"num_segments", "parameter"}, {},
                       Always<SegmentOp>::Make);
   }
+  RegisterXlaKernel(kCheckOp, {}, {}, Always<CheckOp>::Make);
+  // Compiled, these would drop an id or give NaN where they otherwise raise.
   KeepFromAutoClustering({"SparseReduceSum", "SparseReduceMax",
-                          kSegmentReduceOp, kSegmentSlopesOp});
+                          kSegmentReduceOp, kSegmentMapOp, kSegmentSlopesOp,
+                          kCheckOp});
 }
 
 const char* Initialize(const CpuApi* api, bool cpu_as_gpu) {
@@ -66,9 +72,11 @@ const char* Initialize(const CpuApi* api, bool cpu_as_gpu) {
   }
   ConnectCpuKernels(api);
   if (!RegisterKernelCall() || !RegisterMapCalls() ||
-      !RegisterFirstOccurrenceCall() || !RegisterSegmentCall()) {
+      !RegisterFirstOccurrenceCall() || !RegisterSegmentCall() ||
+      !RegisterCheckCall()) {
     return "XLA refused a custom call's target";
   }
+  RegisterCheckKernels();
   RegisterOnDemandKernels(tf::DEVICE_GPU);
   if (cpu_as_gpu) {
     RegisterOnDemandKernels(tf::DEVICE_CPU);

@@ -1,15 +1,14 @@
 #ifndef TRO_CC_TF2XLA_SEGMENT_OPS_H_
 #define TRO_CC_TF2XLA_SEGMENT_OPS_H_
 
-#include <memory>
+#include <optional>
 
-#include "cc/ops/segment_signature.h"
-#include "cc/tf2xla/reduction_op.h"
+#include "cc/tf2xla/segment_lowering.h"
 
 namespace tro {
 
-// The XLA kernel of a reduction by segment, and of its slopes. Compiled code
-// cannot report an id or an index that is out of range, so that drops its row.
+// The XLA kernel of the segment ops. As in TensorFlow's own under jit, an id of
+// num_segments or more drops its row.
 class SegmentOp : public tf::XlaOpKernel {
  public:
   explicit SegmentOp(tf::OpKernelConstruction* ctx);
@@ -17,13 +16,12 @@ class SegmentOp : public tf::XlaOpKernel {
 
  private:
   absl::Status Lower(tf::XlaOpKernelContext* ctx) const;
-  // `last` is the op's last input, if it has one.
-  Arrays LowerPortably(const SegmentProblem& problem, XlaOp x, XlaOp groups,
-                       XlaOp last, xla::PrimitiveType result) const;
+  // Checks the inputs at their bounds.
+  absl::StatusOr<SegmentTask> ReadTask(tf::XlaOpKernelContext* ctx,
+                                       bool has_dynamic_count) const;
 
   SegmentSignature signature_;
-  // The kernel of the dense reduction, for its hooks.
-  std::unique_ptr<XlaReductionOp> reduction_;
+  std::optional<SegmentLowering> portable_;
 };
 
 // Returns whether XLA accepted the call's target.

@@ -8,15 +8,6 @@ namespace {
 
 State AddStates(const State& a, const State& b) { return {a[0] + b[0]}; }
 
-XlaOp AnyOf(XlaOp flags) {
-  const XlaOp no = xla::ConstantR0(flags.builder(), false);
-  const Reducer either = [](const State& a, const State& b) {
-    return State{xla::Or(a[0], b[0])};
-  };
-  return xla::ReduceAll(flags, no,
-                        BuildComputation(no.builder(), {no}, either));
-}
-
 // In each field, the rows of `a` that are flagged and the other rows of `b`.
 State ChooseRows(XlaOp flags, const State& a, State b) {
   for (size_t i = 0; i < a.size(); ++i) {
@@ -29,11 +20,6 @@ State ChooseRows(XlaOp flags, const State& a, State b) {
 State TakeRowsOf(State state, XlaOp positions) {
   for (XlaOp& field : state) field = TakeRows(field, positions);
   return state;
-}
-
-Arrays Joined(Arrays a, const Arrays& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
 }
 
 }  // namespace
@@ -89,7 +75,7 @@ SegmentSlices::SegmentSlices(const Spec& spec, XlaOp ids, int64_t segments,
 
 State SegmentSlices::Reduce(State elements, State identity,
                             const Reducer& reducer, int64_t block,
-                            const Carrier&) const {
+                            const Carrier& carry) const {
   State zero;
   for (XlaOp& field : elements) {
     if (!length_.valid()) break;
@@ -97,13 +83,12 @@ State SegmentSlices::Reduce(State elements, State identity,
     field = xla::SliceInDim(field, 0, rows_, 1, 0);
   }
   const bool scatters = elements.size() == 1 && block == 0;
-  const State stored = scatters
-                           ? State{Scatter(elements[0], identity[0], reducer)}
-                           : Scan(elements, identity, reducer);
-  if (!length_.valid() || IgnoresZeros(spec().kind, spec().parameter)) {
-    return stored;
+  State total = scatters ? State{Scatter(elements[0], identity[0], reducer)}
+                         : Scan(elements, identity, reducer);
+  if (length_.valid() && !IgnoresZeros(spec().kind, spec().parameter)) {
+    total = WithZeros(total, zero, reducer);
   }
-  return WithZeros(stored, zero, reducer);
+  return carry ? carry(total) : total;
 }
 
 XlaOp SegmentSlices::Scatter(XlaOp x, XlaOp identity,
@@ -215,9 +200,10 @@ XlaOp SegmentSlices::Broadcast(XlaOp x) const {
   return length_.valid() ? xla::ConcatInDim(builder(), {stored, x}, 0) : stored;
 }
 
-XlaOp SegmentSlices::Kept(XlaOp x) const {
+XlaOp SegmentSlices::Kept(XlaOp x, double fill) const {
+  x = xla::SliceInDim(x, 0, rows_, 1, 0);
   return ChooseRows(xla::Lt(ids_, Scalar(ids_, segments_)), {x},
-                    {Full(x, 0)})[0];
+                    {Full(x, fill)})[0];
 }
 
 }  // namespace tro

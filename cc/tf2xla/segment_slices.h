@@ -16,7 +16,7 @@ Arrays BuildLoop(const Arrays& start,
 XlaOp TakeRows(XlaOp array, XlaOp positions);
 
 // The columns of the segments of a matrix, as slices for the hooks of any
-// reduction.
+// reduction and for any program.
 //
 // The segments of a sparse tensor also have zeros that are not stored. The
 // matrix then ends with a row of zeros for each segment, which counts as many
@@ -24,7 +24,8 @@ XlaOp TakeRows(XlaOp array, XlaOp positions);
 class SegmentSlices : public Slices {
  public:
   // `ids` are within [0, segments], where the last drops a row. `length` is a
-  // float64 scalar for a sparse tensor, and otherwise not valid.
+  // float64 scalar for a sparse tensor, and otherwise not valid. The spec's
+  // kind says whether its zeros count, and for a program it is Kind::kCount.
   SegmentSlices(const Spec& spec, XlaOp ids, int64_t segments, int64_t width,
                 XlaOp length);
 
@@ -34,10 +35,13 @@ class SegmentSlices : public Slices {
                int64_t block, const Carrier& carry = nullptr) const override;
   XlaOp Count() const override;
   XlaOp Broadcast(XlaOp x) const override;
+  // It leaves out the rows that stand for zeros.
+  XlaOp Kept(XlaOp x, double fill) const override;
+  xla::PrimitiveType Counter() const override {
+    return length_.valid() ? xla::F64 : CounterFor(rows_);
+  }
 
   XlaOp Sum(XlaOp x) const;
-  // `x`, with zeros in the dropped rows.
-  XlaOp Kept(XlaOp x) const;
 
  private:
   XlaOp Scatter(XlaOp x, XlaOp identity, const Reducer& reducer) const;

@@ -28,6 +28,15 @@ xla::XlaComputation BuildComputation(xla::XlaBuilder* parent,
   return builder->BuildAndNoteError();
 }
 
+XlaOp AnyOf(XlaOp flags) {
+  const XlaOp no = xla::ConstantR0(flags.builder(), false);
+  const Reducer either = [](const State& a, const State& b) {
+    return State{xla::Or(a[0], b[0])};
+  };
+  return xla::ReduceAll(flags, no,
+                        BuildComputation(no.builder(), {no}, either));
+}
+
 State Slices::Masked(State state, const State& identity) const {
   for (size_t i = 0; mask_.valid() && i < state.size(); ++i) {
     state[i] = xla::Select(mask_, state[i], xla::Broadcast(identity[i], dims_));
@@ -86,7 +95,7 @@ XlaOp Slices::Count() const {
   const Reducer add = [](const State& a, const State& b) {
     return State{a[0] + b[0]};
   };
-  const xla::PrimitiveType type = CounterFor(Length());
+  const xla::PrimitiveType type = Counter();
   const XlaOp ones = xla::Broadcast(Constant(1, type), dims_);
   return Convert(Reduce({ones}, {Constant(0, type)}, add, 0)[0], xla::F64);
 }
@@ -106,6 +115,10 @@ XlaOp Slices::Broadcast(XlaOp x) const {
     if (!reduced_[a]) kept.push_back(a);
   }
   return xla::BroadcastInDim(x, dims_, kept);
+}
+
+XlaOp Slices::Kept(XlaOp x, double fill) const {
+  return mask_.valid() ? xla::Select(mask_, x, Full(x, fill)) : x;
 }
 
 Slices SlicesOf(Target target, const Spec& spec, XlaOp input, XlaOp mask,

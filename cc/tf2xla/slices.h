@@ -29,6 +29,9 @@ xla::XlaComputation BuildComputation(xla::XlaBuilder* parent,
                                      const State& identity,
                                      const Reducer& reducer);
 
+// Whether any of these flags is true, as a scalar.
+XlaOp AnyOf(XlaOp flags);
+
 class Slices {
  public:
   // `dims` are static. `mask` has them too, or is not valid.
@@ -73,6 +76,10 @@ class Slices {
   int64_t Length() const;
   // From the shape of the result to that of the input.
   virtual XlaOp Broadcast(XlaOp x) const;
+  // `x`, with `fill` for each element that is in no slice.
+  virtual XlaOp Kept(XlaOp x, double fill) const;
+  // The narrowest type that counts a slice's elements.
+  virtual xla::PrimitiveType Counter() const { return CounterFor(Length()); }
 
  private:
   State Masked(State elements, const State& identity) const;

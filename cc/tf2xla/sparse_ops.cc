@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "cc/ops/first_occurrence.h"
+#include "cc/tf2xla/check_op.h"
 #include "cc/tf2xla/lowering.h"
 #include "cc/tf2xla/slices.h"
 #include "cc/tf_private/compile_context.h"
@@ -185,10 +186,10 @@ void SparseReduceOp::Compile(tf::XlaOpKernelContext* ctx) {
   Arrays sizes;
   for (const int64_t dim : dims) sizes.push_back(Scalar(indices, dim));
   const XlaOp places = SegmentsOfIndices(indices, sizes, *reduced);
-  const XlaOp segments =
-      xla::Select(xla::Lt(xla::Iota(ctx->builder(), xla::S32, counts[0]),
-                          xla::GetDimensionSize(ctx->Input(1), 0)),
-                  places, Full(places, -1));
+  const XlaOp is_stored =
+      xla::Lt(xla::Iota(ctx->builder(), xla::S32, counts[0]),
+              xla::GetDimensionSize(ctx->Input(1), 0));
+  const XlaOp segments = xla::Select(is_stored, places, Full(places, -1));
   XlaOp values = AtBounds(ctx->Input(1));
   const xla::PrimitiveType type = TypeOf(values);
   XlaOp result;
@@ -208,7 +209,13 @@ void SparseReduceOp::Compile(tf::XlaOpKernelContext* ctx) {
                     [](XlaOp a, XlaOp b) { return Extreme(true, a, b); });
     result = xla::Select(xla::Gt(stored, zero), result, Full(result, 0));
   }
-  ctx->SetOutput(0, xla::Reshape(Convert(result, type), result_dims));
+  const auto target = TargetOf(ctx);
+  OP_REQUIRES_OK(ctx, target.status());
+  const XlaOp is_outside =
+      xla::And(is_stored, xla::Lt(places, Full(places, 0)));
+  ctx->SetOutput(0, Checked(*target, xla::Not(AnyOf(is_outside)),
+                            xla::Reshape(Convert(result, type), result_dims),
+                            "input_indices has an index out of range"));
 }
 
 }  // namespace tro

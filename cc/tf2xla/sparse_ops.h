@@ -25,9 +25,9 @@ class FirstOccurrenceOp : public tf::XlaOpKernel {
 bool RegisterFirstOccurrenceCall();
 
 // TensorFlow's SparseReduceSum and SparseReduceMax, with their meaning: only
-// stored entries count, and a slice that has none gives 0. An entry whose index
-// is out of range is ignored, since compiled code cannot report it. So these
-// are kept from auto-clustering, and compile only where the user asks for it.
+// stored entries count, and a slice that has none gives 0. An index out of
+// range is an error on CPU, and on a GPU gives NaN. So these are kept from
+// auto-clustering, and compile only where the user asks for it.
 class SparseReduceOp : public tf::XlaOpKernel {
  public:
   explicit SparseReduceOp(tf::OpKernelConstruction* ctx);

@@ -1,6 +1,8 @@
 // Each file that includes the tf2xla headers takes most of a minute to compile,
 // so all of them are one translation unit.
 
+#include "cc/tf2xla/check_op.cc"
+#include "cc/tf2xla/distances_op.cc"
 #include "cc/tf2xla/dynamic_sizes.cc"
 #include "cc/tf2xla/gpu_programs.cc"
 #include "cc/tf2xla/hlo_element.cc"
@@ -14,6 +16,7 @@
 #include "cc/tf2xla/reduction_op.cc"
 #include "cc/tf2xla/registration.cc"
 #include "cc/tf2xla/rounds.cc"
+#include "cc/tf2xla/segment_lowering.cc"
 #include "cc/tf2xla/segment_ops.cc"
 #include "cc/tf2xla/segment_slices.cc"
 #include "cc/tf2xla/slices.cc"

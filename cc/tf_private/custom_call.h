@@ -43,7 +43,8 @@ XlaOp BytesConstant(xla::XlaBuilder* builder, const Header& header,
 // The call gives a tuple even for one output, so that the older convention
 // passes every target an array of outputs.
 inline XlaOp BuildCustomCall(const char* target, const Arrays& operands,
-                             const std::vector<xla::Shape>& outputs) {
+                             const std::vector<xla::Shape>& outputs,
+                             bool has_side_effect = false) {
   std::vector<xla::Shape> shapes;
   for (const XlaOp& operand : operands) {
     shapes.push_back(RowMajor(TypeOf(operand), DimsOf(operand)));
@@ -51,7 +52,7 @@ inline XlaOp BuildCustomCall(const char* target, const Arrays& operands,
   return xla::CustomCallWithLayout(
       operands[0].builder(), target, operands,
       xla::ShapeUtil::MakeTupleShape(outputs), shapes,
-      /*opaque=*/"", /*has_side_effect=*/false, /*output_operand_aliasing=*/{},
+      /*opaque=*/"", has_side_effect, /*output_operand_aliasing=*/{},
       /*literal=*/nullptr, xla::CustomCallSchedule::SCHEDULE_NONE,
       TRO_HAS_FFI ? xla::API_VERSION_TYPED_FFI
                   : xla::API_VERSION_STATUS_RETURNING_UNIFIED);

@@ -45,7 +45,7 @@ void RegisterOnDemandKernels(const char* device) {
   for (const ListInfo& op : kLists) add(op.name, {});
   for (const char* op : {kDistancesOp, kDistancesGradOp}) add(op, {"ord"});
   // A row of zeros with an id of zero would not be inert.
-  for (const char* op : {kSegmentReduceOp, kSegmentSlopesOp}) {
+  for (const char* op : kSegmentOps) {
     add(op, {"num_segments", "parameter"}, MakeOnDemandKernel<false>);
   }
 }

@@ -142,15 +142,18 @@ def test_an_index_out_of_range(mode):
         lambda x: tro.to_dense(x)[:, 0],
         tro.sparsify(lambda x: tf.linalg.matvec(x * tf.ones([2, 3]), tf.ones(3))),
     ]
-    if mode in ("jit", "as_gpu", "gpu_jit"):  # The entries are ignored.
-        x = tf.SparseTensor([[1, 0], *indices], [2.0] + [7.0] * 4, [2, 3])
-        for call in [*calls, lambda x: tf.sparse.reduce_sum(x, 1)]:
-            expect.equal(modes.run(mode, call, x), [0, 2])
-        return
-    for call in (modes.function(mode, call) for call in calls):
-        for index in indices:
-            with pytest.raises(tf.errors.InvalidArgumentError, match="out of range"):
-                call(tf.SparseTensor([[1, 0], index], [2.0, 7.0], [2, 3]))
+    if mode not in ("eager", "graph", "gpu"):
+        calls.append(lambda x: tf.sparse.reduce_sum(x, 1))
+    with modes.lowering(mode):
+        for call in (modes.function(mode, call) for call in calls):
+            for index in indices:
+                x = tf.SparseTensor([[1, 0], index], [2.0, 7.0], [2, 3])
+                if mode in ("as_gpu", "gpu_jit"):  # Nothing can raise there.
+                    assert np.isnan(call(x)).any()
+                    continue
+                with pytest.raises(tf.errors.InvalidArgumentError, match="out of range"):
+                    call(x)
+            expect.equal(call(tf.SparseTensor([[1, 0], [0, 0]], [2.0, 0], [2, 3])), [0, 2])
 
 
 def test_bad_arguments():

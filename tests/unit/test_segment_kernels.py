@@ -1,5 +1,7 @@
 """The segment traversal by itself, on NumPy arrays."""
 
+import itertools
+
 import numpy as np
 import pytest
 from support import expect, maps, oracle, segments
@@ -119,30 +121,63 @@ def test_zeros_that_are_not_stored(row, rng):
         row.check(got[:, 0], dense, 1)
 
 
+def slopes(row, x, groups, count, upstream, **options):
+    if row.kind in ("sum", "mean"):
+        averages = row.kind == "mean"
+        return _cpu.spread(upstream, x, groups, count, averages=averages, **options)
+    options |= {"given": [upstream], "parameter": row.parameter}
+    return _cpu.map_segments(f"{row.kind}_grad", [x], groups, count, **options)
+
+
+LAYOUTS = [(1, "sorted"), (1, "any"), (3, "any"), (17, "sorted"), (1030, "sorted")]
+
+
 @pytest.mark.usefixtures("_every_instruction_set")
 @pytest.mark.parametrize(
     "row",
-    [r for r in ROWS if _cpu.has_segment_slopes(r.kind, "float32")],
+    [r for r in ROWS if r.kind not in ("prod", "moments", "count_nonzero")],
     ids=lambda r: r.name,
 )
 def test_slopes(row, rng):
-    for dtype in ("float16", "bfloat16", "float32"):
-        for width, order in [(1, "sorted"), (1, "any"), (3, "any"), (1030, "sorted")]:
-            rows = 2100 // width + 9
-            x = oracle.sample(rng, (rows, width), dtype)
-            ids = segments.draw_ids(rng, rows, 9, order)
-            g = oracle.sample(rng, (9, width), dtype)
-            x[ids < 0] = np.nan
-            got = run(row, x, ids, 9, upstream=g, sizes=SMALL, threads=2)
+    for dtype, (width, order) in itertools.product(oracle.FLOATS, LAYOUTS):
+        rows = 2100 // width + 9
+        x = oracle.sample(rng, (rows, width), dtype)
+        ids = segments.draw_ids(rng, rows, 9, order)
+        g = oracle.sample(rng, (9, width), dtype)
+        x[ids < 0] = np.nan
+        for options in ({}, {"sizes": SMALL, "threads": 2}):
+            got = slopes(row, x, ids, 9, g, **options)
             segments.check_gradient(row, got, x, ids, 9, g)
-            if order == "sorted":
-                splits = np.searchsorted(ids, np.arange(10))
-                expect.equal(run(row, x, splits, upstream=g, sizes=SMALL), got)
+        if order == "sorted":
+            splits = np.searchsorted(ids, np.arange(10))
+            expect.equal(slopes(row, x, splits, None, g, sizes=SMALL), got)
     x = maps.far_rows(rng, 6, "float32").reshape(-1, 1)
     ids, g = np.arange(len(x)) // 6, np.ones((len(x) // 6, 1), np.float32)
-    segments.check_gradient(
-        row, run(row, x, ids, len(g), upstream=g), x, ids, len(g), g
-    )
+    segments.check_gradient(row, slopes(row, x, ids, len(g), g), x, ids, len(g), g)
+
+
+@pytest.mark.usefixtures("_every_instruction_set")
+@pytest.mark.parametrize(
+    "row", [r for r in maps.MAP_ROWS if not r.weights], ids=lambda r: r.name
+)
+def test_programs(row, rng):
+    given = [np.array(value) for value in row.given]
+    for dtype, (width, order) in itertools.product(oracle.FLOATS, LAYOUTS):
+        rows = 2100 // width + 9
+        x, g = (oracle.sample(rng, (rows, width), dtype) for _ in range(2))
+        ids = segments.draw_ids(rng, rows, 9, order)
+        x[ids < 0] = np.nan
+        for options in ({}, {"sizes": SMALL, "threads": 2}):
+            y, dx = (
+                _cpu.map_segments(kind, arrays, ids, 9, given=given, **options)
+                for kind, arrays in [(row.kind, [x]), (f"{row.kind}_grad", [x, g])]
+            )
+            masked = -np.inf if row.kind == "log_softmax" else 0
+            assert (y[ids < 0] == masked).all()
+            assert (dx[ids < 0] == 0).all()
+            for own in (ids == s for s in np.unique(ids[ids >= 0])):
+                row.check(y[own], x[own], 0)
+                row.check_gradients([dx[own]], x[own], g[own], 0)
 
 
 def test_bad_groups_are_refused_and_touch_nothing(rng):
@@ -156,5 +191,7 @@ def test_bad_groups_are_refused_and_touch_nothing(rng):
             splits[place] = bad
             with pytest.raises(ValueError, match="splits"):
                 _cpu.segments("sum", x, splits, sizes=SMALL)
-            slopes = _cpu.segments("sum", x, splits, upstream=x[:40])
-            assert np.isin(slopes, [0, 1]).all()
+            with pytest.raises(ValueError, match="splits"):
+                _cpu.spread(x[:40], x, splits)
+            with pytest.raises(ValueError, match="splits"):
+                _cpu.map_segments("softmax", [x], splits)

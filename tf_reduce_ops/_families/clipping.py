@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -19,10 +20,11 @@ from tf_reduce_ops._inputs.indexed_slices import (
     values_of,
     with_values,
 )
-from tf_reduce_ops._inputs.segments import Members, Segments
+from tf_reduce_ops._inputs.members import Members
+from tf_reduce_ops._inputs.segments import Segments
 from tf_reduce_ops._inputs.sparse import entries as _sparse
-from tf_reduce_ops._sparsify import clipping as sparse_clipping
-from tf_reduce_ops._sparsify import normalizing
+from tf_reduce_ops._sparsify import arithmetic
+from tf_reduce_ops._sparsify.clipping import with_clipped
 from tf_reduce_ops._wide import Normed, like
 
 _L2_NORMALIZE, _CLIP_BY_NORM = _ops.MAPS["l2_normalize"], _ops.MAPS["clip_by_norm"]
@@ -67,8 +69,7 @@ def l2_normalize(
     least = bound(0.0 if epsilon is None else epsilon, "epsilon")
     if _sparse.is_sparse(x):
         with tf.name_scope(name or "l2_normalize"):
-            floor = None if epsilon is None else tf.sqrt(nan_if_negative(least))
-            return normalizing.l2_normalize(x, axis, floor)
+            return _of_entries(_L2_NORMALIZE, x, "x", axis, least)
     if isinstance(x, tf.RaggedTensor):
         with tf.name_scope(name or "l2_normalize"):
             return _l2_normalize_ragged(x, axis, least)
@@ -85,15 +86,30 @@ def _l2_normalize_ragged(
         raise ValueError(
             f"`epsilon` has shape {epsilon.shape}; for ragged `x` it must be a scalar"
         )
+    return ragged.normalize(
+        x, axis, None, lambda v, axes, _: _run(_L2_NORMALIZE, v, axes, epsilon, None)
+    )
 
-    def of_segments(matrix: tf.Tensor, segments: Segments) -> tf.Tensor:
-        members = Members.of(segments, matrix)
-        return _limit_norm(Call(_L2_NORMALIZE, [matrix], members, None, [epsilon]))
 
-    def of_tensor(values: tf.Tensor, axes: Axes, _: None) -> tf.Tensor:
-        return _run(_L2_NORMALIZE, values, axes, epsilon, None)
-
-    return ragged.normalize(x, axis, None, of_tensor, of_segments)
+def _of_entries(
+    op: _ops.MapOp, given: Any, argument: str, axis: AxisLike, limit: tf.Tensor
+) -> Any:
+    """Zeros add nothing to a norm, so the slices are segments of the stored totals."""
+    x = _sparse.Entries.of(given, argument)
+    dtype = x.dtype
+    _arguments.check_inexact(dtype, argument)
+    axes = _arguments.constant_axes(axis, x.ndim)
+    x, limits = arithmetic.at_entries(limit, x.widened(), op.key)
+    # A slice goes by its first entry, so one that stores nothing costs nothing.
+    kept = tf.constant([a for a in range(x.ndim) if a not in axes], tf.int32)
+    segments = Segments.by_key(tf.gather(x.indices, kept, axis=1))
+    totals = x.values[:, None]
+    if limit.shape.rank == 0:
+        y = _run(op, totals, segments, limit, None)
+    else:
+        members = Members.of(segments, totals)
+        y = _limit_norm(Call(op, [totals], members, None, [limits[:, None]]))
+    return with_clipped(given, x, _wide.cast(tf.squeeze(y, 1), dtype))
 
 
 def clip_by_norm(
@@ -107,9 +123,9 @@ def clip_by_norm(
     Args:
       t: A float or complex tensor. An `IndexedSlices` or a sparse tensor is clipped as
         the dense tensor that it means.
-      clip_norm: A scalar, or a tensor that broadcasts against the norms. If it is
-        negative or NaN, a constant raises an error and a tensor makes every element
-        NaN.
+      clip_norm: A scalar, or a tensor that broadcasts against the norms of the dense
+        tensor. If it is negative or NaN, a constant raises an error and a tensor makes
+        every element NaN.
       axes: The axes of the norm, negative ones counting from the end. None means all.
       name: A name for the op.
 
@@ -127,42 +143,46 @@ def clip_by_norm(
     limit = bound(clip_norm, "clip_norm")
     if _sparse.is_sparse(t):
         with tf.name_scope(name or "clip_by_norm"):
-            return sparse_clipping.clip_by_norm(
-                t, nan_if_negative(limit), axes, clipper
-            )
+            return _of_entries(_CLIP_BY_NORM, t, "t", axes, limit)
     t = indexed_slices.checked(t, "t")
     x = _arguments.inexact_tensor(values_of(t), "t")
-    _arguments.check_broadcasts(limit, x, "clip_norm")
     reduced = _arguments.axes(axes, x, "axes")
     if not isinstance(t, tf.IndexedSlices):
+        _arguments.check_broadcasts(limit, x, "clip_norm")
         return _run(_CLIP_BY_NORM, x, reduced, limit, name)
-
     with tf.name_scope(name or "clip_by_norm"):
-        if axes is None and limit.shape.rank == 0 and x.dtype.is_floating:
-            # The op for lists can measure one tensor and clip another.
-            dtype = tf.float64 if _wide.is_double(x.dtype) else tf.float32
-            (clipped,), _ = _ops.clip_by_global_norm(
-                [indexed_slices.merged_values(t)], [x], _wide.widen(limit), dtype, 1
-            )
-            return with_values(t, clipped)
-        wide = _wide.widen(x)
-        ids = indexed_slices.first_rows(t)
-        merged = Normed.of(indexed_slices.merge_rows(wide, ids), reduced)
+        limit = indexed_slices.at_rows(limit, t, "clip_norm")
+        return clip_rows(t, limit, None if axes is None else reduced)
 
-        def per_row(value: tf.Tensor) -> tf.Tensor:
-            """Gives each row what its group has, unless all rows share one value."""
-            return tf.gather(value, tf.minimum(ids, tf.shape(value)[0] - 1))
 
-        clip = clipper(
-            per_row(merged.norm), per_row(merged.scale), nan_if_negative(limit)
+def clip_rows(
+    t: tf.IndexedSlices, limit: tf.Tensor, axes: Axes | None
+) -> tf.IndexedSlices:
+    """`limit` broadcasts against the stored rows, which are measured merged."""
+    x = t.values
+    _arguments.check_broadcasts(limit, x, "clip_norm")
+    if axes is None and limit.shape.rank == 0 and x.dtype.is_floating:
+        dtype = tf.float64 if _wide.is_double(x.dtype) else tf.float32
+        (clipped,), _ = _ops.clip_together(
+            [indexed_slices.merged_values(t)], [x], _wide.widen(limit), dtype, 1
         )
-        return with_values(t, _wide.cast(clip(wide), x.dtype))
+        return with_values(t, clipped)
+    wide = _wide.widen(x)
+    ids = indexed_slices.first_rows(t)
+    merged = Normed.of(indexed_slices.merge_rows(wide, ids), _arguments.axes(axes, x))
+
+    def per_row(value: tf.Tensor) -> tf.Tensor:
+        """Gives each row what its group has, unless all rows share one value."""
+        return tf.gather(value, tf.minimum(ids, tf.shape(value)[0] - 1))
+
+    clip = clipper(per_row(merged.norm), per_row(merged.scale), nan_if_negative(limit))
+    return with_values(t, _wide.cast(clip(wide), x.dtype))
 
 
 def _run(
-    op: _ops.MapOp, x: tf.Tensor, axes: Axes, limit: tf.Tensor, name: str | None
+    op: _ops.MapOp, x: tf.Tensor, axes: Any, limit: tf.Tensor, name: str | None
 ) -> tf.Tensor:
-    """The kernels take real input, with one limit for each slice."""
+    """The kernels take real input, with a limit for each slice or one for all."""
     if not is_one_per_slice(limit, x, axes):
         with tf.name_scope(name or op.key):
             f = Folding(x, axes)

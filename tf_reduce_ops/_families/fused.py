@@ -15,6 +15,8 @@ import tensorflow as tf
 
 from tf_reduce_ops import _arguments, _ops, _shapes
 from tf_reduce_ops._folding import Folding
+from tf_reduce_ops._inputs.members import Members
+from tf_reduce_ops._inputs.segments import Segments
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,16 @@ class Call:
             [next(rest) if node.get_attr(f"T{n}") else None for n in op.per_position],
             next(rest, None),
         )
+
+    @classmethod
+    def of_segments(cls, op: _ops.MapOp, node: Any, arrays: Sequence[Any]) -> Call:
+        """For a node that runs `op` by segment. `arrays` come in the usual order."""
+        elements, given = arrays[: op.elements], arrays[op.elements :]
+        segments = Segments.of(node)
+        if given and given[0].shape.rank == 2:
+            segments = segments.sized_like(given[0])
+        parameter = node.inputs[3] if op.has_parameter else None
+        return cls(op, elements, segments, parameter, given)
 
     @property
     def x(self) -> tf.Tensor:
@@ -81,12 +93,19 @@ class Call:
 
     def run_plainly(self) -> list[tf.Tensor]:
         """What `run` gives, by the plain formula."""
-        axes = _arguments.axes(self.axes, self.x)
+        axes = self.axes
+        axes = axes if isinstance(axes, Segments) else _arguments.axes(axes, self.x)
         return FORMULAS[self.op](dataclasses.replace(self, axes=axes))
 
 
 Formula = Callable[[Call], list[tf.Tensor]]
 FORMULAS: dict[_ops.MapOp, Formula] = {}
+Gradient = Callable[[Call, Sequence[Any], bool], list[Any]]
+"""From a call and its upstream gradients, the gradients of its arrays.
+
+The flag says whether that of a per-slice input is wanted.
+"""
+GRADIENTS: dict[_ops.MapOp, Gradient] = {}
 
 
 def pull_back(
@@ -124,28 +143,38 @@ def sum_to(gradient: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(_ops.SUM(gradient, axes), shape)
 
 
+def _register_gradient(op: _ops.MapOp, gradient: Gradient) -> None:
+    GRADIENTS[op] = gradient
+
+    def of_node(node: tf.Operation, *upstream: Any) -> list[Any]:
+        call = Call.of(op, node, node.inputs)
+        wanted = is_wanted(node, op.elements + 1 + op.has_parameter)
+        return call.by_input(gradient(call, upstream, wanted))
+
+    _ops.gradient(op.type)(of_node)
+
+
 def backward_formula(op: _ops.MapOp, formula: Formula) -> None:
     """Gives a backward op its plain formula, and by that its own derivatives."""
     FORMULAS[op] = formula
-
-    def gradient(node: tf.Operation, *upstream: Any) -> list[Any]:
-        call = Call.of(op, node, node.inputs)
-        return call.by_input(
-            pull_back(
-                lambda arrays: call.with_arrays(arrays).run_plainly(),
-                call.arrays(),
-                upstream,
-            )
-        )
-
-    _ops.gradient(op.type)(gradient)
+    _register_gradient(
+        op,
+        lambda call, upstream, _: pull_back(
+            lambda arrays: call.with_arrays(arrays).run_plainly(),
+            call.arrays(),
+            upstream,
+        ),
+    )
 
 
 def backward_through(forward: Formula, call: Call) -> list[tf.Tensor]:
     """What a backward op gives, as the derivative of a form of its forward op."""
     x, upstream = call.elements
     op = _ops.MAPS[call.op.key.removesuffix("_grad")]
-    shape = _shapes.kept_shape(x, call.axes)
+    if isinstance(call.axes, Segments):
+        shape = [call.axes.size(), _shapes.sizes(x)[1]]
+    else:
+        shape = _shapes.kept_shape(x, call.axes)
     given = [_shapes.broadcast(value, shape) for value in call.given]
     call = dataclasses.replace(call, op=op, elements=[x], given=given)
     return pull_back(
@@ -174,6 +203,13 @@ def _register(op: _ops.MapOp, plain: Plain) -> None:
     backward = _ops.MAPS[f"{op.key}_grad"]
 
     def forward(call: Call) -> list[tf.Tensor]:
+        if isinstance(call.axes, Segments):
+            is_shared = all(g.shape.rank == 0 for g in call.given)
+            members = Members.of(
+                call.axes.used(call.x) if is_shared else call.axes, call.x
+            )
+            given = list(map(members.spread, call.given))
+            return [plain(Call(op, [call.x], members, None, given, (), members.mask))]
         f = Folding(call.x, call.axes)
         folded = Call(
             op,
@@ -186,15 +222,13 @@ def _register(op: _ops.MapOp, plain: Plain) -> None:
         )
         return [f.restore(plain(folded))]
 
-    def gradient(node: tf.Operation, upstream: Any) -> list[Any]:
-        call = Call.of(op, node, node.inputs)
-        elements = [call.x, tf.convert_to_tensor(upstream)]
+    def gradient(call: Call, upstream: Sequence[Any], wanted: bool) -> list[Any]:
+        elements = [call.x, tf.convert_to_tensor(upstream[0])]
         results = dataclasses.replace(call, op=backward, elements=elements).run()
         if call.given:
-            wanted = is_wanted(node, 2 + op.has_parameter)
             results[1] = sum_to(results[1], call.given[0]) if wanted else None
-        return call.by_input(results)
+        return results
 
     FORMULAS[op] = forward
     backward_formula(backward, functools.partial(backward_through, forward))
-    _ops.gradient(op.type)(gradient)
+    _register_gradient(op, gradient)

@@ -149,7 +149,7 @@ def run_plainly(
 
     Widening each tensor first keeps the terms of its gradient from being rounded.
     """
-    clips = node.type == "TroClipByGlobalNorm"
+    clips = node.type != "TroGlobalNorm"
     first = len(node.get_attr("Tmeasured"))
     originals = inputs[:-1] if clips else inputs
     tensors = list(map(prepare, originals))
@@ -165,7 +165,8 @@ def run_plainly(
         true_norm = _wide.unscale(norm, scale)
     if not clips:
         return [tf.cast(true_norm, dtype)]
-    norm = _wide.where(tf.math.is_finite(norm), norm, math.nan)
+    if node.type == "TroClipByGlobalNorm":
+        norm = _wide.where(tf.math.is_finite(norm), norm, math.nan)
     clip = clipper(norm, scale, nan_if_negative(inputs[-1]))
     pairs = zip(tensors[first:], originals[first:], strict=True)
     return [
@@ -190,7 +191,7 @@ def _joint_norm(tensors: Sequence[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
 
 def _gradient(node: tf.Operation, *upstream: Any) -> list[tf.Tensor]:
     # Without clipping, a tensor's gradient has one term, which its backward op gives.
-    prepare = _wide.widen if node.type == "TroClipByGlobalNorm" else tf.identity
+    prepare = tf.identity if node.type == "TroGlobalNorm" else _wide.widen
     return pull_back(lambda xs: run_plainly(node, xs, prepare), node.inputs, upstream)
 
 

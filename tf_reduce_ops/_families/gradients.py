@@ -19,6 +19,8 @@ import tensorflow as tf
 from tf_reduce_ops import _arguments, _compat, _ops, _shapes, _wide
 from tf_reduce_ops._families import fused, parts
 from tf_reduce_ops._folding import Folding
+from tf_reduce_ops._inputs.members import Members
+from tf_reduce_ops._inputs.segments import Segments
 from tf_reduce_ops._wide import where
 
 
@@ -38,6 +40,8 @@ class Slices:
 
     def positions(self) -> tf.Tensor:
         """Each element's place in its slice, as float64 that broadcasts to `x`."""
+        if isinstance(self.axes, Members):
+            return self.axes.places()
         sizes = where(_shapes.is_reduced(self.x, self.axes), self.shape(), 1)
         return tf.reshape(tf.cast(tf.range(tf.reduce_prod(sizes)), tf.float64), sizes)
 
@@ -65,6 +69,8 @@ class Slices:
 
     def length(self) -> tf.Tensor:
         """The elements in a slice, masked or not."""
+        if isinstance(self.axes, Members):
+            return self.count()
         sizes = tf.cast(self.shape(), tf.float64)
         axes = tf.reshape(tf.cast(self.axes, tf.int32), [-1])
         axes = tf.math.floormod(axes, tf.maximum(tf.rank(self.x), 1))
@@ -76,33 +82,92 @@ class Slices:
 
 
 Rule = Callable[..., tf.Tensor]
-RULES: dict[_ops.Op, Rule] = {}
 _BY_PARTS = {"euclidean_norm": True, "variance": False}
 """The ops whose backward op serves complex input, and whether it reduces the parts."""
 
 
-def gradient_of(
-    *ops: _ops.Op, fuses_float64: bool = True, helper: Rule | None = None
-) -> Callable[[Rule], Rule]:
-    """Registers a rule, which returns the gradient of the input in any dtype.
+@dataclasses.dataclass(frozen=True)
+class Derivative:
+    """How to find the gradient of a reduction's input, for any kind of slices."""
 
-    It gets the `Slices`, and each output's upstream gradient, wide and with kept axes.
-    `helper` gets the `Slices`, and gives a float64 that the backward op takes first.
+    op: _ops.Op
+    rule: Rule
+    """It gets the `Slices`, and each output's upstream gradient, wide and with kept
+    axes. It returns the gradient in any dtype."""
+    helper: Rule | None
+    """It gets the `Slices`, and gives a float64 that the backward op takes first.
+
+    That has no room for the results of float64 input or of a sparse tensor's totals.
     """
+
+    def gradient(self, s: Slices, upstream: Sequence[tf.Tensor]) -> tf.Tensor:
+        """By the backward op, wherever that serves."""
+        key, x = self.op.key, s.x
+        backward = _ops.MAPS.get(f"{key}_grad")
+        if backward and key in _BY_PARTS and parts.should_split(x, s.axes):
+            # A norm is that of all the parts. A variance is the sum of each part's.
+            both = (*s.axes, x.shape.rank) if _BY_PARTS[key] else s.axes
+            given = [parts.shared(tf.math.real(g)) for g in upstream]
+            (slopes,) = backward(
+                [parts.split(x)], both, s.parameter, given, (), parts.shared(s.mask)
+            )
+            return parts.join(slopes)
+        is_real = x.dtype.is_floating and upstream[0].dtype.is_floating
+        by_segment = isinstance(s.axes, Segments)
+        if is_real and by_segment and self.op in (_ops.SUM, _ops.MEAN):
+            return s.axes.spread(self.op, x, upstream[0])
+        is_wide = x.dtype == tf.float64 or (by_segment and s.axes.grouping == "indices")
+        if backward is None or not is_real or (self.helper and is_wide):
+            return self.by_rule(s, upstream)
+        if self.helper:
+            upstream = [tf.stop_gradient(self.helper(s)), *map(_wide.widen, upstream)]
+        return backward([x], s.axes, s.parameter, upstream, (), s.mask)[0]
+
+    def by_rule(self, s: Slices, upstream: Sequence[tf.Tensor]) -> tf.Tensor:
+        """In differentiable ops."""
+        dtype = _wide.wide_dtype(s.x.dtype) if self.op.complex_results else tf.float64
+        upstream = [_wide.cast(g, dtype) for g in upstream]
+        if isinstance(s.axes, Segments):
+            return self._by_rule_on_members(s, upstream)
+        f = Folding(s.x, s.axes)
+        mask = None if s.mask is None else f.elements(s.mask)
+        folded = dataclasses.replace(s, x=f.elements(s.x), axes=f.axes, mask=mask)
+        slopes = self.rule(folded, *map(f.per_slice, upstream))
+        return f.restore(where(mask, _wide.cast(slopes, s.x.dtype)))
+
+    def _by_rule_on_members(self, s: Slices, upstream: list[tf.Tensor]) -> tf.Tensor:
+        members = Members.of(s.axes, s.x)
+        is_sparse_product = self.op is _ops.PROD and members.weights is not None
+        if is_sparse_product:
+            # Beyond two, more zeros change no derivative of the stored elements.
+            members.weights = tf.minimum(members.weights, 2)
+        each = dataclasses.replace(s, x=members.x, axes=members, mask=members.mask)
+        slopes = _wide.cast(self.rule(each, *map(members.spread, upstream)), s.x.dtype)
+        if is_sparse_product:
+            # A sparse zero passes nothing to the other factors, even beside inf or NaN.
+            zeros = ~_wide.is_nonzero(each.x)
+            alone = each.count_true(zeros) - tf.cast(zeros, tf.float64) < 0.5
+            slopes = where(alone | _wide.is_finite(slopes), slopes)
+        return members.of_given_rows(where(each.mask, slopes))
+
+
+DERIVATIVES: dict[_ops.Op, Derivative] = {}
+
+
+def gradient_of(*ops: _ops.Op, helper: Rule | None = None) -> Callable[[Rule], Rule]:
+    """Registers the rule of a `Derivative`."""
 
     def register(rule: Rule) -> Rule:
         for op in ops:
-            _register(op, rule, fuses_float64, helper)
+            _register(Derivative(op, rule, helper))
         return rule
 
     return register
 
 
-def _register(
-    op: _ops.Op, rule: Rule, fuses_float64: bool, helper: Rule | None
-) -> None:
-    RULES[op] = rule
-    backward = _ops.MAPS.get(f"{op.key}_grad")
+def _register(derivative: Derivative) -> None:
+    op = derivative.op
+    DERIVATIVES[op] = derivative
 
     def gradient(node: tf.Operation, *upstream: Any) -> list[Any]:
         x, axes, *rest = node.inputs
@@ -114,30 +179,14 @@ def _register(
             x, _arguments.axes(axes, x), rest[0] if rest else None, op, parameter
         )
         weights = [_with_kept_axes(g, s, node.get_attr("keep_dims")) for g in upstream]
-        if backward and op.key in _BY_PARTS and parts.should_split(x, s.axes):
-            # A norm is that of all the parts. A variance is the sum of each part's.
-            both = (*s.axes, x.shape.rank) if _BY_PARTS[op.key] else s.axes
-            given = [parts.shared(tf.math.real(g)) for g in weights]
-            (slopes,) = backward(
-                [parts.split(x)], both, parameter, given, (), parts.shared(s.mask)
-            )
-            return [parts.join(slopes), *others]
-        if (
-            backward is None
-            or not (x.dtype.is_floating and weights[0].dtype.is_floating)
-            or (x.dtype == tf.float64 and not fuses_float64)
-        ):
-            return [_apply(rule, s, weights), *others]
-        if helper:
-            weights = [tf.stop_gradient(helper(s)), *map(_wide.widen, weights)]
-        return [*backward([x], axes, parameter, weights, (), s.mask), *others]
+        return [derivative.gradient(s, weights), *others]
 
     def formula(call: fused.Call) -> list[tf.Tensor]:
         s = Slices(call.x, call.axes, call.mask, op, call.parameter)
-        return [_apply(rule, s, call.given[-op.outputs :])]
+        return [derivative.by_rule(s, call.given[-op.outputs :])]
 
     _ops.gradient(op.type)(gradient)
-    if backward is not None:
+    if backward := _ops.MAPS.get(f"{op.key}_grad"):
         fused.backward_formula(backward, formula)
 
 
@@ -149,21 +198,6 @@ def _with_kept_axes(upstream: Any, s: Slices, keepdims: bool) -> tf.Tensor:
     if rank and isinstance(s.axes, tuple) and s.x.shape.rank == rank + len(s.axes):
         return functools.reduce(tf.expand_dims, sorted(s.axes), g)
     return tf.reshape(g, _shapes.vector(_shapes.kept_shape(s.x, s.axes)))
-
-
-def as_wide(upstream: tf.Tensor, s: Slices) -> tf.Tensor:
-    """An upstream gradient in the dtype that a rule takes."""
-    wide = _wide.wide_dtype(s.x.dtype) if s.op.complex_results else tf.float64
-    return _wide.cast(upstream, wide)
-
-
-def _apply(rule: Rule, s: Slices, upstream: Sequence[tf.Tensor]) -> tf.Tensor:
-    f = Folding(s.x, s.axes)
-    mask = None if s.mask is None else f.elements(s.mask)
-    dtype = s.x.dtype
-    weights = [f.per_slice(as_wide(g, s)) for g in upstream]
-    folded = dataclasses.replace(s, x=f.elements(s.x), axes=f.axes, mask=mask)
-    return f.restore(where(mask, _wide.cast(rule(folded, *weights), dtype)))
 
 
 def check_complete() -> None:

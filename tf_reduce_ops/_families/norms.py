@@ -169,8 +169,7 @@ def _count_nonzero_gradient(s: Slices, g: tf.Tensor) -> tf.Tensor:
     return s.broadcast(_wide.where(tf.constant(False), _wide.cast(g, s.x.dtype)))
 
 
-# The backward op goes by logarithms, which would cost float64 some of its bits.
-@gradient_of(_P_NORM, fuses_float64=False)
+@gradient_of(_P_NORM)
 def _p_norm_gradient(s: Slices, g: tf.Tensor) -> tf.Tensor:
     def leader(sizes: tf.Tensor) -> tf.Tensor:
         largest, smallest = (s.reduce(op, sizes) for op in (_ops.ABS_MAX, _ops.ABS_MIN))

@@ -58,7 +58,7 @@ def _product_of_ordinary(s: Slices) -> tf.Tensor:
 
 
 # A float64 product may be out of range where that of all but one element is not.
-@gradient_of(_ops.PROD, fuses_float64=False, helper=_product_of_ordinary)
+@gradient_of(_ops.PROD, helper=_product_of_ordinary)
 def _prod_gradient(s: Slices, g: tf.Tensor) -> tf.Tensor:
     # Each element's derivative is the product of the others. Only ordinary elements
     # can be divided out of a product, so zeros and non-finite ones are kept apart.

@@ -1,89 +1,69 @@
-"""The gradients of the segment ops. The arithmetic is that of the dense rules."""
+"""The gradients of the segment ops, which are those of the dense ops."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _cpu, _ops, _wide
-from tf_reduce_ops._families import fused, gradients
-from tf_reduce_ops._inputs.segments import Members, Segments
+from tf_reduce_ops import _ops
+from tf_reduce_ops._families import fused
+from tf_reduce_ops._families.fused import Call
+from tf_reduce_ops._families.gradients import DERIVATIVES, Slices
+from tf_reduce_ops._inputs.segments import Segments
 
 
-class _MemberSlices(gradients.Slices):
-    def positions(self) -> tf.Tensor:
-        return self.axes.places()
-
-    def length(self) -> tf.Tensor:
-        return self.count()
+def kind_of(node: Any) -> str:
+    return tf.compat.as_str(node.get_attr("kind"))
 
 
-def by_rule(
-    op: _ops.Op,
-    segments: Segments,
-    x: tf.Tensor,
-    parameter: Any,
-    upstream: Sequence[tf.Tensor],
-) -> tf.Tensor:
-    """The gradient of `segments.reduce`, in differentiable ops."""
-    members = Members.of(segments.sized_like(upstream[0]), x)
-    is_sparse_product = op is _ops.PROD and members.weights is not None
-    if is_sparse_product:
-        # Beyond two, more zeros change no derivative of the stored elements.
-        members = dataclasses.replace(members, weights=tf.minimum(members.weights, 2))
-    s = _MemberSlices(members.x, members, members.mask, op, parameter)
-    weights = [members.spread(gradients.as_wide(g, s)) for g in upstream]
-    slopes = _wide.cast(gradients.RULES[op](s, *weights), x.dtype)
-    if is_sparse_product:
-        # A sparse zero passes nothing to the other factors, even beside inf or NaN.
-        zeros = ~_wide.is_nonzero(s.x)
-        alone = s.count_true(zeros) - tf.cast(zeros, tf.float64) < 0.5
-        slopes = _wide.where(alone | _wide.is_finite(slopes), slopes)
-    return members.of_given_rows(_wide.where(s.mask, slopes))
+def program_of_slopes(kind: str, has_upstream: bool) -> _ops.MapOp | None:
+    """What a `TroSegmentSlopes` runs, unless it is the gradient of a sum or a mean.
 
-
-def _op_of(node: tf.Operation) -> _ops.Op:
-    return _ops.TABLE[tf.compat.as_str(node.get_attr("kind"))]
+    Only stored graphs have the others, for which a new one has `TroSegmentMap`.
+    """
+    return _ops.MAPS.get(f"{kind}_grad" if has_upstream else "softmax")
 
 
 @_ops.gradient("TroSegmentReduce")
 def _reduce_gradient(node: tf.Operation, *given: Any) -> list[Any]:
-    op, segments = _op_of(node), Segments.of(node)
+    op = _ops.TABLE[kind_of(node)]
     x, _, _, parameter, _ = node.inputs
     if x.dtype.is_integer:
         return [None] * 5
     upstream = list(map(tf.convert_to_tensor, given))
-    is_real = upstream[0].dtype.is_floating
-    has_op = _cpu.has_segment_slopes(op.key, x.dtype.name)
-    if has_op and is_real and segments.grouping != "indices":
-        slopes = segments.sized_like(upstream[0]).slopes(op, x, upstream[0], parameter)
-    else:
-        slopes = by_rule(op, segments, x, parameter, upstream)
-    return [slopes, *[None] * 4]
+    s = Slices(x, Segments.of(node).sized_like(upstream[0]), None, op, parameter)
+    return [DERIVATIVES[op].gradient(s, upstream), *[None] * 4]
+
+
+def _program_gradients(
+    op: _ops.MapOp, node: tf.Operation, first: int, upstream: Any
+) -> list[Any]:
+    """The node's arrays, other than the data, are its inputs from `first` on."""
+    call = Call.of_segments(op, node, [node.inputs[0], *node.inputs[first:]])
+    of_x, *others = fused.GRADIENTS[op](call, upstream, fused.is_wanted(node, first))
+    return [of_x, *[None] * (first - 1), *others]
+
+
+@_ops.gradient("TroSegmentMap")
+def _map_gradient(node: tf.Operation, *upstream: Any) -> list[Any]:
+    return _program_gradients(_ops.MAPS[kind_of(node)], node, 5, upstream)
 
 
 @_ops.gradient("TroSegmentSlopes")
-def _slopes_gradient(node: tf.Operation, given: Any) -> list[Any]:
-    op, segments = _op_of(node), Segments.of(node)
-    x, _, _, parameter, *upstream = node.inputs
-    g = tf.convert_to_tensor(given)
-    if not upstream:  # It is the softmax. A share of zero has no slope, whatever comes.
-        shares = node.outputs[0]
-
-        def less_total(g: tf.Tensor, terms: tf.Tensor) -> tf.Tensor:
-            return g - segments.slopes(_ops.SUM, g, segments.reduce(_ops.SUM, terms))
-
-        # The shares sum to 1, so the mean of g takes any shift out again. This one
-        # leaves a dominant winner 0, where g less its mean would cancel.
-        g = less_total(g, _wide.where(shares > 0.99, g))
-        centred = less_total(g, tf.math.multiply_no_nan(g, shares))
-        return [tf.math.multiply_no_nan(centred, shares), None, None, None]
-    of_x, of_upstream = fused.pull_back(
-        lambda arrays: [by_rule(op, segments, arrays[0], parameter, arrays[1:])],
-        [x, *upstream],
-        [g],
+def _slopes_gradient(node: tf.Operation, upstream: Any) -> list[Any]:
+    if op := program_of_slopes(kind_of(node), len(node.inputs) > 4):
+        return _program_gradients(op, node, 4, [upstream])
+    # Spreading a segment's value is the transpose of reducing its rows.
+    values = node.inputs[4]
+    totals = (
+        Segments.of(node)
+        .sized_like(values)
+        .reduce(
+            _ops.TABLE[kind_of(node)],
+            tf.convert_to_tensor(upstream),
+            values.dtype,
+            stock_empty=True,
+        )
     )
-    return [of_x, None, None, None, of_upstream]
+    return [None] * 4 + [totals]

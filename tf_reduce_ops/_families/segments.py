@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_reduce_ops import _arguments, _ops
 from tf_reduce_ops._arguments import TensorLike
-from tf_reduce_ops._families.softmax import softmax_of_segments
+from tf_reduce_ops._families.softmax import SOFTMAX
 from tf_reduce_ops._inputs import segment_ids as by_id
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -248,4 +248,4 @@ def unsorted_segment_softmax(
     with tf.name_scope(name or "unsorted_segment_softmax"):
         rows = by_id.rows_of(data, segment_ids, num_segments)
         x = _arguments.float_tensor(rows.matrix, "data")
-        return rows.as_values(softmax_of_segments(x, rows.segments))
+        return rows.as_values(rows.segments.map(SOFTMAX, [x], None, ())[0])

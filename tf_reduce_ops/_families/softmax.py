@@ -11,7 +11,6 @@ from tf_reduce_ops import _arguments, _logits, _ops, _wide
 from tf_reduce_ops._arguments import AxisLike, TensorLike
 from tf_reduce_ops._families.fused import Call, formula_of
 from tf_reduce_ops._inputs import ragged
-from tf_reduce_ops._inputs.segments import Members, Segments
 
 SOFTMAX, LOG_SOFTMAX = _ops.MAPS["softmax"], _ops.MAPS["log_softmax"]
 
@@ -109,23 +108,11 @@ def run(
                 logits,
                 -1 if axis is None else axis,
                 where,
-                lambda x, axes, mask: run(op, x, axes, None, mask),
-                functools.partial(softmax_of_segments, op=op),
+                lambda x, axes, mask: op([x], axes, None, (), (), mask)[0],
             )
     x = _arguments.float_tensor(logits, "logits")
     axes = _arguments.axes(-1 if axis is None else axis, x)
     return op([x], axes, None, (), (), _arguments.mask(where, x), name)[0]
-
-
-def softmax_of_segments(
-    x: tf.Tensor, segments: Segments, op: _ops.MapOp = SOFTMAX
-) -> tf.Tensor:
-    if op is SOFTMAX and x.dtype != tf.float64:
-        # The gradient goes by the result, which must not have been rounded to 16 bits.
-        shares = segments.slopes(_ops.TABLE["logsumexp"], tf.cast(x, tf.float32), None)
-        return tf.cast(shares, x.dtype)
-    members = Members.of(segments, x)
-    return _softmax(Call(op, [x], members, mask=members.mask))
 
 
 @formula_of(SOFTMAX, LOG_SOFTMAX)
@@ -139,6 +126,8 @@ def _softmax(call: Call) -> tf.Tensor:
     terms = tf.exp(gaps)
     if call.op is SOFTMAX:
         y = terms / _wide.where(~empty, total(terms), 1)
+        # A share of zero has no slope, whatever gradient comes.
+        y = _wide.where(_wide.is_nonzero(terms) | tf.math.is_nan(y), y)
         return _wide.cast(_wide.where(call.mask, y), call.x.dtype)
     # One winner's 1 stays out of the sum, where it would round the small terms away.
     wins = tf.cast(tf.equal(gaps, 0), tf.float64)

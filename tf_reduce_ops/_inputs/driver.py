@@ -22,7 +22,7 @@ def _has_gpu() -> bool:
 def operand(x: TensorLike, argument: str) -> Operand:
     """Checks an input, which errors call `argument`. It may be bool."""
     if is_sparse(x):
-        # The CPU's kernel checks the indices as it reads them, and a GPU's cannot.
+        # The kernels check the indices as they read them, but a GPU's cannot raise.
         return Entries.of(x, argument, numeric=False, check_indices=_has_gpu())
     if not isinstance(x, tf.RaggedTensor):
         x = _arguments.any_tensor(x, argument)

@@ -49,6 +49,26 @@ def with_values(entry: Entry, values: tf.Tensor) -> Entry:
     return values
 
 
+def at_rows(value: tf.Tensor, entry: tf.IndexedSlices, argument: str) -> tf.Tensor:
+    """From what broadcasts against the dense tensor, what does against its rows."""
+    x, rank = entry.values, value.shape.rank
+    if rank is None or x.shape.rank is None:
+        if rank == 0:
+            return value
+        ones = tf.ones([tf.maximum(tf.rank(x) - tf.rank(value), 0)], tf.int32)
+        value = tf.reshape(value, tf.concat([ones, tf.shape(value)], 0))
+    elif rank != x.shape.rank or value.shape[0] == 1:
+        return value
+    rows = tf.shape(value)[0]
+    is_shared = tf.equal(rows, 1)
+    indices = entry.indices * tf.cast(~is_shared, entry.indices.dtype)
+    fits = tf.reduce_all(indices < tf.cast(rows, indices.dtype))
+    if entry.dense_shape is not None:
+        fits &= is_shared | tf.equal(rows, tf.cast(entry.dense_shape[0], tf.int32))
+    message = f"`{argument}` must broadcast to the dense shape of the `IndexedSlices`"
+    return tf.gather(_ops.check(fits, value, message=message), indices)
+
+
 def merged_values(entry: Entry) -> tf.Tensor:
     """A tensor with the norm of the dense tensor that the entry stands for."""
     if isinstance(entry, _sparse.Entries):

@@ -61,16 +61,15 @@ def normalize(
     x: tf.RaggedTensor,
     axis: AxisLike,
     mask: Any,
-    of_tensor: Callable[[tf.Tensor, tuple[int, ...], tf.Tensor | None], tf.Tensor],
-    of_segments: Callable[[tf.Tensor, Segments], tf.Tensor],
+    fn: Callable[[tf.Tensor, Any, tf.Tensor | None], tf.Tensor],
 ) -> tf.RaggedTensor:
-    """Applies a function that rewrites each slice, in whichever form serves."""
+    """Applies `fn(values, axes, mask)`, which rewrites slices and takes `Segments`."""
     axes, mask = checked_axes(axis, x), flat_mask(mask, x)
     flat_axes = axes_of_values(x, axes)
     if flat_axes is not None:
-        return x.with_flat_values(of_tensor(x.flat_values, flat_axes, mask))
+        return x.with_flat_values(fn(x.flat_values, flat_axes, mask))
     rows = Rows.of(x, axes, mask)
-    return x.with_flat_values(rows.as_values(of_segments(rows.matrix, rows.segments)))
+    return x.with_flat_values(rows.as_values(fn(rows.matrix, rows.segments, None)))
 
 
 def flat_mask(mask: Any, x: tf.RaggedTensor) -> tf.Tensor | None:
@@ -123,8 +122,7 @@ class Rows:
         kept = [a for a in range(1, len(sizes)) if a not in reduced]
         order = [0, *reduced, *kept]
         repeats, width = (_shapes.product(sizes[a] for a in p) for p in (reduced, kept))
-        count = segments.size() if segments.grouping == "ids" else None
-        count = _shapes.sizes(segments.groups)[0] - 1 if count is None else count
+        count = segments.size()
 
         def as_matrix(values: tf.Tensor) -> tf.Tensor:
             moved = _transposed(values, order)
@@ -138,7 +136,7 @@ class Rows:
             wide = tf.cast(width, tf.int64)
             ids = segments.ids(matrix)[:, None] * wide + tf.range(wide)
             ids = tf.reshape(where(as_matrix(mask), ids, -1), [-1])
-            segments = Segments("ids", ids, segments.size() * wide)
+            segments = Segments("ids", ids, _shapes.product([count, width]))
             matrix = tf.reshape(matrix, [-1, 1])
         return cls(
             matrix,
@@ -180,9 +178,9 @@ def _group(x: tf.RaggedTensor, axes: list[int]) -> tuple[Segments, Rebuild]:
         ), lambda y: functools.reduce(
             lambda values, level: level.with_values(values), outer[::-1], y
         )
-    rows = x.nrows(tf.int64)
+    rows = _shapes.sizes(x.row_splits)[0] - 1
     if 0 not in axes:
-        return merge_rows(x, tf.range(rows), rows, axes)
+        return merge_rows(x, tf.cast(tf.range(rows), tf.int64), rows, axes)
     segments, rebuild = merge_rows(x, tf.zeros([rows], tf.int64), 1, axes)
     return segments, lambda y: rebuild(y).values
 
@@ -195,7 +193,6 @@ def merge_rows(
     As in TensorFlow, a merged row is as long as the longest that goes into it.
     """
     makers = []
-    count = tf.cast(count, tf.int64)
     for axis, level in enumerate(_levels(x), 1):
         parents = level.value_rowids()
         above = tf.gather(ids, parents)
@@ -214,7 +211,7 @@ def merge_rows(
             make = functools.partial(
                 tf.RaggedTensor.from_uniform_row_length,
                 uniform_row_length=uniform,
-                nrows=tf.cast(count, kind),
+                nrows=tf.cast(_shapes.long(count), kind),
             )
         makers.append(make)
         starts = tf.pad(tf.cumsum(tf.cast(lengths, tf.int64)), [[1, 0]])

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _compat, _shapes
+from tf_reduce_ops import _arguments, _ops, _shapes
 from tf_reduce_ops._arguments import TensorLike
 from tf_reduce_ops._inputs import ragged
 from tf_reduce_ops._inputs.ragged import Rows
 from tf_reduce_ops._inputs.segments import Segments
+from tf_reduce_ops._inputs.sparse import entries
 
 
 def rows_of(data: TensorLike, segment_ids: TensorLike, num_segments: Any) -> Rows:
@@ -19,8 +20,8 @@ def rows_of(data: TensorLike, segment_ids: TensorLike, num_segments: Any) -> Row
     if isinstance(segment_ids, tf.RaggedTensor):
         if not isinstance(data, tf.RaggedTensor):
             raise TypeError("`segment_ids` is ragged; `data` must then be ragged too")
-        with tf.control_dependencies([_same(segment_ids.row_splits, data.row_splits)]):
-            rows = rows_of(data.values, segment_ids.values, count)
+        values = _if_same(segment_ids.row_splits, data.row_splits, data.values)
+        rows = rows_of(values, segment_ids.values, count)
         inner = rows.as_values
         rows.as_values = lambda y: data.with_values(inner(y))
         return rows
@@ -33,9 +34,10 @@ def rows_of(data: TensorLike, segment_ids: TensorLike, num_segments: Any) -> Row
             f"`segment_ids` has shape {ids.shape}; beside ragged `data` it must be a"
             " vector, or ragged"
         )
-    with tf.control_dependencies([_same(tf.size(ids), data.nrows())]):
-        segments, rebuild = ragged.merge_rows(data, tf.cast(ids, tf.int64), count)
     values = _arguments.tensor(data.flat_values, "data")
+    values = _if_same(tf.shape(ids), data.nrows()[None], values)
+    with tf.control_dependencies([values]):
+        segments, rebuild = ragged.merge_rows(data, tf.cast(ids, tf.int64), count)
     flat = _dense_rows(values, segments.groups, segments.count)
     return Rows(
         flat.matrix,
@@ -47,11 +49,10 @@ def rows_of(data: TensorLike, segment_ids: TensorLike, num_segments: Any) -> Row
 
 def _dense_rows(x: tf.Tensor, ids: tf.Tensor, count: _shapes.Size) -> Rows:
     depth, rank = ids.shape.rank, x.shape.rank
-    checks = []
     if depth is None or rank is None:
         shape = tf.shape(x, tf.int64)
         outer, inner = shape[: tf.rank(ids)], shape[tf.rank(ids) :]
-        checks.append(_same(tf.shape(ids), outer))
+        x = _if_same(tf.shape(ids), outer, x)
         matrix = tf.reshape(x, [tf.reduce_prod(outer), tf.reduce_prod(inner)])
         result = tf.concat([[tf.cast(count, tf.int64)], inner], 0)
         as_result, as_values = (
@@ -66,25 +67,26 @@ def _dense_rows(x: tf.Tensor, ids: tf.Tensor, count: _shapes.Size) -> Rows:
         sizes = _shapes.sizes(x)
         known = ids.shape.is_fully_defined() and x.shape[:depth].is_fully_defined()
         if depth > 1 and not known:  # For a vector, the op's own check is enough.
-            checks.append(_same(tf.shape(ids), tf.shape(x)[:depth]))
+            x = _if_same(tf.shape(ids), tf.shape(x)[:depth], x)
         folded = [_shapes.product(part) for part in (sizes[:depth], sizes[depth:])]
         matrix = x if (depth, rank) == (1, 2) else _shapes.reshape(x, folded)
         as_result, as_values = (
             lambda y, to=to: _shapes.reshape(y, to)
             for to in ([count, *sizes[depth:]], sizes)
         )
-    with tf.control_dependencies(checks):
-        ids = ids if depth == 1 and not checks else tf.reshape(ids, [-1])
+    ids = ids if depth == 1 else tf.reshape(ids, [-1])
     return Rows(matrix, Segments("ids", ids, count), as_result, as_values)
 
 
-def _same(of_ids: tf.Tensor, of_data: tf.Tensor) -> Any:
-    """A check that two vectors of sizes are equal, unless XLA would drop it."""
-    if _compat.tracing_for_xla():
-        return tf.no_op()
+def _if_same(of_ids: tf.Tensor, of_data: tf.Tensor, data: Any) -> Any:
+    """`data`, with a check that two vectors of sizes or of splits are equal."""
+    if isinstance(data, tf.RaggedTensor):
+        return data.with_flat_values(_if_same(of_ids, of_data, data.flat_values))
     a, b = (tf.cast(x, tf.int64) for x in (of_ids, of_data))
+    same = tf.equal(tf.size(a), tf.size(b))
+    same &= tf.reduce_all(tf.equal(entries.resized(a, b), b))
     message = "`segment_ids` must have the shape of the first axes of `data`"
-    return tf.debugging.assert_equal(a, b, message)
+    return _ops.check(same, data, message=message)
 
 
 def _ids(segment_ids: TensorLike) -> tf.Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -13,8 +14,11 @@ from tf_reduce_ops._wide import where
 
 
 @dataclasses.dataclass(frozen=True)
-class Segments:
-    """The inputs of a segment op that say which rows go together."""
+class Segments(_ops.Groups):
+    """The inputs of a segment op that say which rows go together.
+
+    What is reduced from the segments, or given for each, is [segments, columns].
+    """
 
     grouping: str
     """One of "ids", "splits" and "indices". See `Grouping`, in cc/cpu/api.h."""
@@ -29,9 +33,15 @@ class Segments:
     def of(cls, node: Any) -> Segments:
         grouping = tf.compat.as_str(node.get_attr("grouping"))
         _, groups, count, _, *last = node.inputs
+        count = _shapes.known(count)
         if grouping != "indices":
             return cls(grouping, groups, count)
         return cls(grouping, groups, count, last[0], tuple(node.get_attr("axes")))
+
+    @classmethod
+    def by_key(cls, keys: tf.Tensor) -> Segments:
+        """Rows with equal rows of `keys` go together, in the segment of the first."""
+        return cls("ids", entries.first_occurrences(keys), _shapes.sizes(keys)[0])
 
     def reduce(
         self,
@@ -39,9 +49,9 @@ class Segments:
         x: tf.Tensor,
         dtype: tf.DType | None = None,
         parameter: Any = None,
-        **options: Any,
+        accuracy_bits: int = 0,
+        stock_empty: bool = False,
     ) -> Any:
-        """A row of results for each segment, in a matrix for each of the outputs."""
         results = _ops.segment_reduce(
             *self._inputs(x, parameter),
             self.dense_shape,
@@ -50,23 +60,43 @@ class Segments:
             out_type=dtype or x.dtype,
             num_outputs=op.outputs,
             axes=self.axes,
-            **options,
+            accuracy_bits=accuracy_bits,
+            stock_empty=stock_empty,
         )
         return results[0] if op.outputs == 1 else results
 
-    def slopes(
+    def map(
         self,
-        op: _ops.Op,
-        x: tf.Tensor,
-        upstream: tf.Tensor | None,
-        parameter: Any = None,
-    ) -> tf.Tensor:
-        """The gradient of `reduce`. With None, that of logsumexp is the softmax."""
-        return _ops.segment_slopes(
+        op: _ops.MapOp,
+        elements: Sequence[tf.Tensor],
+        parameter: Any,
+        given: Sequence[tf.Tensor],
+    ) -> list[tf.Tensor]:
+        """Each of `given` may also be a scalar."""
+        x, *upstream = elements
+        differentiated = given if upstream else []
+        y, gradients = _ops.segment_map(
             *self._inputs(x, parameter),
-            [] if upstream is None else [upstream],
+            self.dense_shape,
+            upstream,
+            list(map(_wide.widen, differentiated) if upstream else given),
             kind=op.key,
             grouping=self.grouping,
+            num_gradients=len(differentiated),
+            axes=self.axes,
+        )
+        return [y, *map(_wide.cast, gradients, (g.dtype for g in differentiated))]
+
+    def spread(self, op: _ops.Op, x: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+        """The gradient of the sum or the mean of real floats."""
+        if self.grouping == "indices":
+            if op is _ops.MEAN:
+                upstream = _wide.divide(_wide.widen(upstream), self.length())
+            return Segments("ids", self.ids(x), self.count).spread(
+                _ops.SUM, x, upstream
+            )
+        return _ops.segment_slopes(
+            *self._inputs(x, None), [upstream], kind=op.key, grouping=self.grouping
         )
 
     def _inputs(self, x: tf.Tensor, parameter: Any) -> list[Any]:
@@ -81,11 +111,16 @@ class Segments:
         """
         return dataclasses.replace(self, count=_shapes.sizes(results)[0])
 
-    def size(self) -> tf.Tensor:
-        """The number of segments, as int64."""
+    def size(self) -> _shapes.Size:
+        """The number of segments. XLA can take it as a size only if it is int32."""
         if self.grouping == "splits":
-            return tf.size(self.groups, tf.int64) - 1
-        return tf.cast(tf.convert_to_tensor(self.count, dtype_hint=tf.int64), tf.int64)
+            return _shapes.sizes(self.groups)[0] - 1
+        return self.count
+
+    def length(self) -> tf.Tensor:
+        """How many elements each segment of a sparse tensor has, as float64."""
+        sizes = tf.gather(self.dense_shape, tf.constant(self.axes, tf.int32))
+        return tf.reduce_prod(tf.cast(sizes, tf.float64))
 
     def ids(self, x: tf.Tensor) -> tf.Tensor:
         """Each row's segment as int64, or -1."""
@@ -96,94 +131,22 @@ class Segments:
             return entries.Entries(self.groups, x[:, 0], sizes).flat_positions(kept)
         ids = tf.cast(self.groups, tf.int64)
         if self.grouping == "splits":
-            rows = tf.shape(x, tf.int64)[0]
+            # Each split adds one from its row on, and the last may be past all rows.
+            rows = _shapes.sizes(x)[0]
             starts = tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, rows + 1)
-            ids = tf.cumsum(starts[:-1]) - 1
-        return where((ids >= 0) & (ids < self.size()), ids, -1)
+            ids = tf.cumsum(starts)[:rows] - 1
+        return where((ids >= 0) & (ids < _shapes.long(self.size())), ids, -1)
+
+    def used(self, x: tf.Tensor) -> Segments:
+        """The same groups of rows, without most of the segments that have none."""
+        count, rows = self.size(), x.shape[0] or 0
+        is_few = isinstance(count, int) and count <= max(2 * rows, _FEW_SEGMENTS)
+        if self.grouping != "ids" or is_few:
+            return self
+        ids = self.ids(x)
+        by_id = Segments.by_key(ids[:, None])
+        return dataclasses.replace(by_id, groups=where(ids >= 0, by_id.groups, -1))
 
 
-@dataclasses.dataclass
-class Members(_ops.Groups):
-    """Segments as the axes of a plain formula: each element gets its segment's result.
-
-    For a sparse tensor, repeats are merged, and a last row for each segment stands for
-    all its zeros that are not stored.
-    """
-
-    x: tf.Tensor
-    ids: tf.Tensor
-    count: tf.Tensor
-    weights: tf.Tensor | None = None
-    """For a sparse tensor, how many elements each row stands for."""
-    firsts: tf.Tensor | None = None
-    """For a sparse tensor, the row that has each entry's total."""
-
-    @classmethod
-    def of(cls, segments: Segments, x: tf.Tensor) -> Members:
-        ids, count = segments.ids(x), segments.size()
-        if segments.grouping != "indices":
-            return cls(x, ids, count)
-        firsts = entries.first_occurrences(segments.groups)
-        ids = where(tf.equal(firsts, tf.range(tf.size(firsts))), ids, -1)
-        sizes = tf.gather(segments.dense_shape, tf.constant(segments.axes, tf.int32))
-        ones = tf.ones_like(ids, tf.float64)
-        zeros = tf.reduce_prod(tf.cast(sizes, tf.float64))
-        zeros -= entries.add_at(ones, ids, count)
-        return cls(
-            tf.pad(entries.add_at(x, firsts), [[0, count], [0, 0]]),
-            tf.concat([ids, where(zeros > 0, tf.range(count), -1)], 0),
-            count,
-            tf.concat([ones, zeros], 0)[:, None],
-            firsts,
-        )
-
-    @property
-    def mask(self) -> tf.Tensor:
-        return self.ids[:, None] >= 0
-
-    def spread(self, results: tf.Tensor) -> tf.Tensor:
-        """Gives each row its segment's results, and a dropped row zeros."""
-        return tf.gather(tf.pad(results, [[1, 0], [0, 0]]), self.ids + 1)
-
-    def of_given_rows(self, gradient: tf.Tensor) -> tf.Tensor:
-        """From a gradient of `x`, that of the matrix which `of` was given."""
-        return gradient if self.firsts is None else tf.gather(gradient, self.firsts)
-
-    def places(self) -> tf.Tensor:
-        """Each row's place in its segment, as a column of float64."""
-        order = tf.argsort(self.ids, stable=True)
-        ranks = tf.cast(tf.argsort(order), tf.float64)[:, None]
-        return ranks - self.reduce(_ops.MIN, ranks)
-
-    def reduce(
-        self,
-        op: _ops.Op,
-        x: tf.Tensor,
-        dtype: tf.DType | None = None,
-        parameter: Any = None,
-        accuracy_bits: int = 0,
-    ) -> tf.Tensor:
-        if self.weights is not None:
-            if op is _ops.MEAN or op.key == "std":
-                return self._weighted(op, _wide.widen(x), parameter)
-            if op in (_ops.SUM, _ops.EUCLIDEAN_NORM):
-                factors = self.weights if op is _ops.SUM else tf.sqrt(self.weights)
-                x = _wide.scale(_wide.widen(x), factors)
-        segments = Segments("ids", self.ids, self.count)
-        return self.spread(
-            segments.reduce(op, x, dtype, parameter, accuracy_bits=accuracy_bits)
-        )
-
-    def _weighted(self, op: _ops.Op, x: tf.Tensor, ddof: Any) -> tf.Tensor:
-        """The mean or the standard deviation."""
-        count = self.reduce(_ops.SUM, tf.ones_like(self.weights))
-        if op is _ops.MEAN:
-            return _wide.divide(self.reduce(_ops.SUM, x), count)
-        # The sum must not overflow.
-        shrink = _wide.like(2.0**-100, count)
-        x = _wide.rescale(x, shrink)
-        for _ in range(2):
-            x -= self._weighted(_ops.MEAN, x, None)
-        norm = self.reduce(_ops.EUCLIDEAN_NORM, x, tf.float64)
-        spread = _wide.divide(norm, tf.sqrt(tf.maximum(count - ddof, 0)))
-        return _wide.unscale(spread, shrink)
+_FEW_SEGMENTS = 1 << 16
+"""So many cost less than a search for those that are used."""

@@ -31,7 +31,11 @@ KERNEL_SOURCES = [
     ),
     *(
         f"cc/cpu/traversals/{name}.cc"
-        for name in ("runs", "scatter", "segments", "slopes")
+        for name in ("runs", "scatter", "segments", "spread")
+    ),
+    *(
+        f"cc/cpu/traversals/{name}.cc"
+        for name in ("mixed", "scattered_walk", "segment_batch", "segment_map")
     ),
 ]
 # Each is built for every instruction set, with its own flags. The programs' loops are

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _shapes, _wide
-from tf_reduce_ops._families import distances, fused
+from tf_reduce_ops import _arguments, _compat, _ops, _shapes, _wide
+from tf_reduce_ops._families import distances, fused, gradients
 from tf_reduce_ops._families.fused import Call
 from tf_reduce_ops._families.norms import vector_norm
-from tf_reduce_ops._families.segment_gradients import by_rule
+from tf_reduce_ops._families.segment_gradients import program_of_slopes
 from tf_reduce_ops._folding import Folding
 from tf_reduce_ops._inputs.segments import Segments
 from tf_reduce_ops._stock import integers, maps, reductions
@@ -70,7 +71,8 @@ def _segment_reduce(
     stock_empty: bool = False,
     **_: Any,
 ) -> list[tf.Tensor]:
-    s = SegmentSlices.of(Segments(grouping, groups, count, dense_shape, axes), x)
+    segments = Segments(grouping, groups, _shapes.known(count), dense_shape, axes)
+    s = SegmentSlices.of(segments, x)
     given = [tf.convert_to_tensor(parameter, tf.float64)] * _ops.TABLE[
         kind
     ].has_parameter
@@ -79,6 +81,34 @@ def _segment_reduce(
         empty = 0 if kind == "mean" else float(getattr(out_type, _OTHER_END[kind]))
         results = [_wide.where(s.count(tf.int32) > 0, results[0], empty)]
     return [_rounded(s.split(y)[1], out_type) for y in results]
+
+
+def _segment_map(
+    x: tf.Tensor,
+    groups: tf.Tensor,
+    count: Any,
+    parameter: Any,
+    dense_shape: Any,
+    upstream: Sequence[tf.Tensor],
+    given: Sequence[tf.Tensor],
+    kind: str,
+    grouping: str,
+    axes: tuple[int, ...] = (),
+    **_: Any,
+) -> tuple[tf.Tensor, list[tf.Tensor]]:
+    segments = Segments(grouping, groups, _shapes.known(count), dense_shape, axes)
+    if kind in maps.FORMS:  # Any limit is a scalar, or has a row for each segment.
+        is_shared = all(value.shape.rank == 0 for value in given)
+        segments = segments.used(x) if is_shared else segments
+        s = SegmentSlices.of(segments, tf.cast(x, work_dtype(x.dtype)))
+        y = maps.FORMS[kind](s, *map(s.spread, given))
+        return tf.cast(s.split(y)[0], x.dtype), []
+    parameter = tf.convert_to_tensor(parameter, tf.float64)
+    call = Call(_ops.MAPS[kind], [x, *upstream], segments, parameter, given)
+    y, *others = (
+        fused.backward_through(Call.run, call) if upstream else call.run_plainly()
+    )
+    return y, others
 
 
 def _segment_slopes(
@@ -90,11 +120,22 @@ def _segment_slopes(
     kind: str,
     grouping: str,
 ) -> tf.Tensor:
-    segments = Segments(grouping, groups, count)
-    if upstream:
-        return by_rule(_ops.TABLE[kind], segments, x, parameter, upstream)
-    s = SegmentSlices.of(segments, x)
-    return s.split(maps.FORMS["softmax"](s))[0]
+    if op := program_of_slopes(kind, bool(upstream)):
+        inputs = x, groups, count, parameter, (), (), upstream
+        return _segment_map(*inputs, op.key, grouping)[0]
+    segments = Segments(grouping, groups, _shapes.known(count))
+    s = gradients.Slices(x, segments, None, _ops.TABLE[kind])
+    return gradients.DERIVATIVES[s.op].by_rule(s, upstream)
+
+
+def _check(condition: tf.Tensor, x: tf.Tensor, message: str) -> tf.Tensor:
+    """XLA drops an assertion, and there a float result is NaN."""
+    if not _compat.tracing_for_xla():
+        with tf.control_dependencies([tf.Assert(condition, [message])]):
+            return tf.identity(x)
+    if not (x.dtype.is_floating or x.dtype.is_complex):
+        return x
+    return x * _wide.where(condition, _wide.like(1, x), math.nan)
 
 
 def _cosine(
@@ -182,12 +223,13 @@ def _clip_by_global_norm(
     limit: tf.Tensor,
     out_type: tf.DType,
     unmeasured: int,
+    spoils: bool = True,
 ) -> tuple[list[tf.Tensor], tf.Tensor]:
     norm, scale = _scaled_global_norm(
         [*measured, *tensors[: len(tensors) - unmeasured]]
     )
     # NaN for an infinite norm, with no constant that LiteRT's quantiser would see.
-    finite = norm + tf.stop_gradient(norm - norm)
+    finite = norm + tf.stop_gradient(norm - norm) if spoils else norm
     clipped = [
         _wide.cast(maps.clip(tf.cast(x, norm.dtype), finite, scale, limit), x.dtype)
         for x in tensors
@@ -220,10 +262,13 @@ def register() -> None:
         "TroCosine": _cosine,
         "TroGlobalNorm": _global_norm,
         "TroClipByGlobalNorm": _clip_by_global_norm,
+        "TroClipTogether": functools.partial(_clip_by_global_norm, spoils=False),
         "TroDistances": _distances,
         "TroDistancesGrad": distances.plain_distances_gradient,
         "TroSegmentReduce": _segment_reduce,
+        "TroSegmentMap": _segment_map,
         "TroSegmentSlopes": _segment_slopes,
+        "TroCheck": _check,
         "TroFirstOccurrence": _first_occurrence,
     }
     for key, op in _ops.TABLE.items():

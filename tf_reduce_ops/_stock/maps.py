@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tf_reduce_ops._stock.reductions import log_of_total
 from tf_reduce_ops._stock.slices import Scale, Slices, over
-from tf_reduce_ops._wide import like, root, tied_to_winner, where
+from tf_reduce_ops._wide import is_nonzero, like, root, tied_to_winner, where
 
 
 def _root_of(epsilon: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
@@ -92,9 +92,12 @@ def _softmax(s: Slices) -> tf.Tensor:
     x, counted = _logits(s)
     if isinstance(s.axes, tuple) and s.axes == ((x.shape.rank or 0) - 1,):
         # LiteRT's delegates and its quantiser know this op.
-        return where(counted, tf.raw_ops.Softmax(logits=x))
-    terms = tf.exp(_gaps(s, x))
-    return where(counted, terms / s.sum(terms))
+        y = tf.raw_ops.Softmax(logits=x)
+    else:
+        terms = tf.exp(_gaps(s, x))
+        y = terms / s.sum(terms)
+    # A share of zero has no slope, whatever gradient comes.
+    return where(counted & is_nonzero(y), y)
 
 
 def _log_softmax(s: Slices) -> tf.Tensor:

@@ -112,7 +112,11 @@ def _logsumexp(s: Slices, dtype: tf.DType) -> tf.Tensor:
     peak = tf.stop_gradient(_largest(s, x))
     finite = tf.abs(peak) < math.inf
     gaps = where(finite, s.keep(x, -math.inf) - where(finite, peak), -math.inf)
-    return peak + log_of_total(s, gaps)
+    # The mean of the infinite elements is infinite, and they share its gradient.
+    winners = s.keep(x, -math.inf) * 0.5 > dtype.max
+    shares = slices.over(tf.cast(winners, dtype), s.sum(tf.cast(winners, dtype)))
+    slopes = where(winners, x) * shares
+    return tf.where(peak > dtype.max, s.sum(slopes), peak + log_of_total(s, gaps))
 
 
 def _abs_sum(s: Slices, dtype: tf.DType) -> tf.Tensor:

@@ -6,7 +6,9 @@ import dataclasses
 
 import tensorflow as tf
 
-from tf_reduce_ops._inputs.segments import Members, Segments
+from tf_reduce_ops import _ops
+from tf_reduce_ops._inputs.members import Members
+from tf_reduce_ops._inputs.segments import Segments
 from tf_reduce_ops._stock.slices import Slices
 from tf_reduce_ops._wide import where
 
@@ -25,18 +27,21 @@ class SegmentSlices(Slices):
 
     @classmethod
     def of(cls, segments: Segments, x: tf.Tensor) -> SegmentSlices:
+        if segments.grouping == "indices":
+            x = _checked(segments, x)
         members = Members.of(segments, x)
-        size, ids = members.count, members.ids
+        size = tf.cast(segments.size(), tf.int32)
+        ids = tf.cast(members.ids, tf.int32)
         last = [[0, size], [0, 0]]
         if members.weights is None:
             x, mask = tf.pad(x, last), tf.pad(members.mask, last)
             weights = tf.ones([], tf.float32)
         else:
             x, mask, weights = members.x, members.mask, members.weights
-            ids = ids[: tf.size(ids, tf.int64) - size]
+            ids = ids[: tf.size(ids) - size]
         # Dropped rows make one more segment.
         ids = tf.concat([tf.where(ids < 0, size, ids), tf.range(size)], 0)
-        return cls(x, (0,), mask, tf.cast(ids, tf.int32), size, weights)
+        return cls(x, (0,), mask, ids, size, weights)
 
     def fold(self, kind: str, x: tf.Tensor) -> tf.Tensor:
         if x.dtype == tf.bool:
@@ -46,9 +51,13 @@ class SegmentSlices(Slices):
         if kind == "sum":
             x = where(self.mask, x) * tf.cast(self.weights, x.dtype)
         reduce = getattr(tf.math, f"unsorted_segment_{kind}")
-        return tf.gather(
-            reduce(x, self.ids, tf.cast(self.size + 1, tf.int32)), self.ids
-        )
+        return tf.gather(reduce(x, self.ids, self.size + 1), self.ids)
+
+    def spread(self, value: tf.Tensor) -> tf.Tensor:
+        """Gives each row its segment's row of `value`, unless that is a scalar."""
+        if value.shape.rank == 0:
+            return value
+        return tf.gather(tf.pad(value, [[0, 1], [0, 0]]), self.ids)
 
     def count(self, dtype: tf.DType) -> tf.Tensor:
         exact = tf.int32 if self.weights.shape.rank == 0 else tf.float64
@@ -56,5 +65,11 @@ class SegmentSlices(Slices):
 
     def split(self, y: tf.Tensor) -> list[tf.Tensor]:
         """The rows of the elements, and those of the segments."""
-        size = tf.cast(self.size, tf.int32)
-        return tf.split(y, [tf.shape(y)[0] - size, size], num=2)
+        rows = tf.shape(y)[0] - self.size
+        return [y[:rows], y[rows:]]
+
+
+def _checked(segments: Segments, x: tf.Tensor) -> tf.Tensor:
+    inside = (segments.groups >= 0) & (segments.groups < segments.dense_shape)
+    message = "the sparse input has an index out of range"
+    return _ops.check(tf.reduce_all(inside), x, message=message)

@@ -151,6 +151,14 @@ void Run(Of<ListKind::kGlobalNorm>, S& s) {
   s.Give([](auto& z) { return Sqrt(z.squares) / z.x_scale; });
 }
 
+// It clips as kClipByNorm does. The rows of an IndexedSlices need that of an op
+// for lists, which can measure one array and clip another.
+template <typename S>
+void Run(Of<ListKind::kClipTogether>, S& s) {
+  Run(Of<ListKind::kGlobalNorm>(), s);
+  Rescale(s, [&](auto& z) { return Clipper(z).FactorFor(s, z); });
+}
+
 template <typename S>
 void Run(Of<ListKind::kClipByGlobalNorm>, S& s) {
   Run(Of<ListKind::kGlobalNorm>(), s);

@@ -65,13 +65,14 @@ void Run(Of<MapKind::kRmsNorm>, S& s) {
 template <int kSums>
 struct AffineTerms : Stage {
   template <typename E, typename V>
-  TRO_STAGE auto operator()(const E& e, V x_scale, V centre, V gain,
-                            V level) const {
+  TRO_STAGE auto operator()(const E& e, V x_scale, V centre, V gain, V level,
+                            V shrink) const {
     const V d = DeviationOf<kSums>(e, x_scale, centre);
+    const V upstream = e.Scaled(e.y(), shrink);
     if constexpr (kSums == kCentred) {
-      return Pack(MulAdd(d, gain, level) * e.y(), e.y());
+      return Pack(MulAdd(d, gain, level) * upstream, upstream);
     } else {
-      return Pack(d * gain * e.y());
+      return Pack(d * gain * upstream);
     }
   }
 };
@@ -83,8 +84,9 @@ void DifferentiateStandardization(S& s) {
     const auto gain = GainOf(s, z);
     const auto share = 1 / Max(z.count, 1);
     const auto slope = Fence(z.cross * share * gain) * gain;
+    const auto exponent = s.scale_exponent - Exponent(z.y_scale);
     return ProjectionOf(z, slope, z.y_total * share - slope * z.mean,
-                        TrueGainOf(s, z, gain, -Exponent(z.y_scale)));
+                        TrueGainOf(s, z, gain, exponent));
   };
   s.MapAndSumAcross(Projected<kSums>(), projection, AffineTerms<kSums>(),
                     StandardizationOf(s));

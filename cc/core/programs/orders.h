@@ -90,35 +90,88 @@ struct LogStage : Stage {
   static constexpr Needs kNeeds = Needs::kFloat64;
 };
 
-// e^level * (|x| / unit)^exponent, or zero if x or the unit is.
+// A power of a ratio of magnitudes, as mantissa * 2^exponent.
 template <typename V>
-TRO_STAGE V PowerOfRatio(const V& x, const V& unit, const V& exponent,
-                         const V& level) {
-  const V ratio = Abs(x) / unit;
-  const V log = Select(ratio < kInf, Log(Max(V(0x1p-1022), ratio)), ratio);
-  const V power = Exp(Min(V(700), MulAdd(log, exponent, level)));
+struct Power {
+  V mantissa;
+  V exponent;
+};
+
+// e^level * (|x| / unit)^(order - less), for float64 input and `less` of 0
+// or 1.
+//
+// The logarithm of a ratio may be some hundreds, and rounding that would cost
+// the power as many ulp. So with |x| / unit = r * 2^k, and r near 1,
+//
+//   (|x| / unit)^order = r^order * 2^(order * k),
+//
+// and order * k is made exact by cutting the order in two halves of 26 bits.
+// `order - less` would be rounded, so the ratio is divided out instead.
+template <int kLess, typename V>
+TRO_STAGE Power<V> PrecisePowerOfRatio(const V& x, const V& unit,
+                                       const V& given_order, const V& level) {
+  const V order = Clamp(given_order, -0x1p900, 0x1p900);
+  const V of_unit = Exponent(unit);
+  const V gap = Exponent(x) - of_unit;
+  // For a near ratio, the two factors would cancel at a large order.
+  const V k = Select(Abs(gap) < 4, 0, gap);
+  const V r = Fence(Fence(Abs(x)) * Pow2(-(of_unit + k))) /
+              Fence(Fence(unit) * Pow2(-of_unit));
+  const V spread = Fence(order * (0x1p27 + 1));
+  const V high = Fence(spread - Fence(spread - order));
+  const V whole = Round(Clamp(high * k, -8192, 8192));
+  const V fraction = Fence(high * k - whole) + Fence(order - high) * k;
+  const V log_r = Select(r < kInf, Log(Max(V(0x1p-1022), r)), r);
+  const V log = Clamp(fraction * kLn2 + order * log_r + level, -4096, 4096);
+  const V n = Round(log * (1 / kLn2));
+  const V mantissa = Exp(Fence(log - n * kLn2High) - n * kLn2Low);
+  if (kLess == 0) return {mantissa, whole + n};
+  return {mantissa / Max(V(0x1p-100), r), whole + n - k};
+}
+
+// power * factor, in steps that leave the range only if the result does.
+template <typename V>
+TRO_STAGE V Times(const Power<V>& power, const V& factor) {
+  const V own = Exponent(factor);
+  const V k = Clamp(power.exponent + own, -2044, 2046);
+  const V half = Round(k * 0.5 - 0.25);
+  const V mantissa = Fence(Fence(factor) * Pow2(-own)) * power.mantissa;
+  return Fence(Fence(mantissa) * Pow2(half)) * Pow2(k - half);
+}
+
+// factor * e^level * (|x| / unit)^(order - less), or zero if x or the unit is.
+template <int kLess, typename V>
+TRO_STAGE V PowerOfRatio(bool precise, const V& x, const V& unit,
+                         const V& order, const V& level, const V& factor) {
+  V power = factor;
+  if (precise) {
+    power = Times(PrecisePowerOfRatio<kLess>(x, unit, order, level), factor);
+  } else {
+    const V ratio = Abs(x) / unit;
+    const V log = Select(ratio < kInf, Log(Max(V(0x1p-1022), ratio)), ratio);
+    power = Exp(Min(V(700), MulAdd(log, order - kLess, level))) * factor;
+  }
   return Select((x == 0) | (unit == 0), 0, power);
 }
 
 struct Powers : LogStage {
   template <typename E, typename V>
   TRO_STAGE auto operator()(const E& e, V unit, V order) const {
-    return Pack(PowerOfRatio(e.x(), unit, order, V(0)));
+    return Pack(PowerOfRatio<0>(e.precise(), e.x(), unit, order, V(0), V(1)));
   }
 };
 
 struct PowerSlopes : LogStage {
   template <typename E, typename V>
-  TRO_STAGE V operator()(const E& e, V unit, V exponent, V level,
+  TRO_STAGE V operator()(const E& e, V unit, V order, V level,
                          V upstream) const {
-    const V size = PowerOfRatio(e.x(), unit, exponent, level);
-    return WithSignOf(e.x(), size * upstream);
+    return WithSignOf(e.x(), PowerOfRatio<1>(e.precise(), e.x(), unit, order,
+                                             level, upstream));
   }
 };
 
 // The slope is (|x| / norm)^(p - 1), but for a small order the norm may
-// overflow. So the unit is the magnitude whose term is largest. Going by
-// logarithms costs float64 input some ten bits.
+// overflow. So the unit is the magnitude whose term is largest.
 template <typename S>
 void Run(Of<MapKind::kPNormGrad>, S& s) {
   const double order = s.parameter;
@@ -129,8 +182,7 @@ void Run(Of<MapKind::kPNormGrad>, S& s) {
         z.total = Select(sums[0] == 0, 1, sums[0]);
       });
   s.Map(PowerSlopes(), [&](auto& z) {
-    return Pack(Abs(z.peak), order - 1, Log(z.total) * (1 / order - 1),
-                z.given[0]);
+    return Pack(Abs(z.peak), order, Log(z.total) * (1 / order - 1), z.given[0]);
   });
 }
 

@@ -16,7 +16,9 @@
 //       Writes what the stage gives for each element to that output.
 //   s.MapAndSumAcross(stage, coefficients, terms, their coefficients)
 //       In the same pass it sums each term over the slices, as the gradient of
-//       a per-position input.
+//       a per-position input. The terms get one more coefficient, a power of
+//       two by which they must multiply e.y(). That is 1, and where a sum
+//       overflows the back end makes it again at ShrinkFor(s.arithmetic).
 //   s.Give(f)
 //       Writes f(z) as the per-slice result.
 //   s.Doubt(f)
@@ -30,7 +32,9 @@
 // element `e` has:
 //
 //   e.x(), e.y()           Its value in each of the op's element inputs.
-//   e.scale(), e.offset()  The per-position inputs, or else 1 and 0.
+//   e.scale(), e.offset()  The per-position inputs, or else 1 and 0. A backward
+//                          op gets the scale over 2^s.scale_exponent, which is
+//                          the ExcessOfScale of its largest magnitude.
 //   e.Scaled(v, factor)    The product with a power of two that keeps v in
 //                          range. It is v where the arithmetic is roomy.
 //   e.Exp(shift, power)    exp(x - shift) * 2^power for a whole `power`, or 0
@@ -49,6 +53,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <tuple>
 #include <type_traits>
 
 #include "cc/core/maps.h"
@@ -97,7 +102,7 @@ struct ExactStage : Stage {
 // What a program knows of one slice. The back end sets the first two.
 template <typename N>
 struct Slice {
-  N count;               // Of all elements, masked or not.
+  N count;               // Of all its elements, masked or not.
   N given[kMaxPerRole];  // The per-slice inputs.
   N doubtful;
 
@@ -136,6 +141,12 @@ TRO_STAGE std::array<N, 1 + sizeof...(Rest)> Pack(const N& first,
   return {first, N(rest)...};
 }
 
+template <typename N, size_t K>
+std::array<N, K + 1> Appended(const std::array<N, K>& numbers, double last) {
+  return std::apply([&](const auto&... each) { return Pack(each..., last); },
+                    numbers);
+}
+
 struct NoCoefficients {
   template <typename N>
   std::array<N, 0> operator()(const Slice<N>&) const {
@@ -162,6 +173,26 @@ void CountUnmasked(S& s) {
 template <typename N>
 N Clamp(const N& x, double low, double high) {
   return Min(N(high), Max(N(low), x));
+}
+
+// Terms that are multiplied by this can be summed in any number. What it makes
+// underflow is negligible in a sum that had overflowed.
+constexpr double ShrinkFor(const Arithmetic& arithmetic) {
+  return arithmetic.range == 127 ? 0x1p-64 : 0x1p-512;
+}
+
+// A backward pass multiplies the upstream gradient by the scale, and then sums.
+// It has room for a scale between 2^-30 and this power of two.
+constexpr int LargestScaleExponent(const Arithmetic& arithmetic) {
+  return (arithmetic.range + 1) / 2;
+}
+inline constexpr int kLeastScaleExponent = -30;
+
+// How far the exponent of a scale is outside those limits.
+template <typename N>
+N ExcessOfScale(const Arithmetic& arithmetic, const N& exponent) {
+  return exponent -
+         Clamp(exponent, kLeastScaleExponent, LargestScaleExponent(arithmetic));
 }
 
 // `size` with the sign of x. Zero and NaN give themselves.

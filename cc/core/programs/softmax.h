@@ -137,7 +137,10 @@ void Run(Of<MapKind::kLogSoftmax>, S& s) {
 // both differences cancel for them, and what is left is as small as the losers'
 // share. So winners and losers are summed apart, and the cancelling parts are
 // taken out on paper.
-template <bool kWeighted>
+//
+// A share of zero has no slope, even if its upstream gradient is infinite, as
+// that of a root is. `kGuarded` keeps such a product out of the weighted sum.
+template <bool kWeighted, bool kGuarded>
 struct ExponentialsAndUpstream : ExpStage {
   static constexpr int kCounts = 1;
   template <typename E, typename V>
@@ -147,7 +150,9 @@ struct ExponentialsAndUpstream : ExpStage {
     const V term = Select(wins, 0, e.Exp(shift, power));
     const V upstream = e.Scaled(e.y(), y_scale);
     const V of_winner = Select(wins, upstream, 0);
-    return Pack(term, kWeighted ? term * upstream : Select(wins, 0, upstream),
+    const V weighted =
+        term * (kGuarded ? Select(term == 0, 0, upstream) : upstream);
+    return Pack(term, kWeighted ? weighted : Select(wins, 0, upstream),
                 kWeighted ? e.Scaled(of_winner, winner_weight) : of_winner,
                 Select(wins, V(1), V(0)));
   }
@@ -162,9 +167,9 @@ void SumWithUpstream(S& s) {
   // sum if the product with that term would overflow the last pass.
   const double weight =
       kWeighted && !s.arithmetic.roomy ? std::ldexp(2.0, headroom) : 1;
-  const auto sum = [&] {
+  const auto sum = [&](auto stage) {
     s.Sum(
-        ExponentialsAndUpstream<kWeighted>(),
+        stage,
         [&](auto& z) {
           return Pack(z.shift, z.power, z.peak, z.y_scale, weight);
         },
@@ -181,23 +186,24 @@ void SumWithUpstream(S& s) {
   };
   FindPeak(s);
   s.Update([](auto& z) { z.y_scale = 1; });
-  sum();
-  if (s.arithmetic.roomy) return;
-  const double most = s.arithmetic.precise ? 0x1p1015 : 0x1p119;
+  sum(ExponentialsAndUpstream<kWeighted, false>());
+  const double most = s.arithmetic.range == 127 ? 0x1p119 : 0x1p1015;
   const auto is_large = [&](auto& z) {
     return !(Abs(z.losers_upstream) + Abs(z.winners_upstream) * weight < most);
   };
   if (!s.Doubt(is_large)) return;
-  // This leaves room for the exponentials of 2^40 elements.
-  const double down = std::ldexp(1.0, -headroom - 42);
-  s.Largest(Magnitudes<true>(), NoCoefficients(), [&](auto& z, auto& peak) {
-    // XLA flushes subnormal numbers, so a tiny gradient is scaled up.
-    const auto otherwise = Select(peak[0] < 0x1p-800, 0x1p200, 1);
-    const auto scale = Select(peak[0] > most * down, down,
-                              s.arithmetic.precise ? otherwise : 1);
-    z.y_scale = Select(z.doubtful > 0, scale, 1);
-  });
-  sum();
+  if (!s.arithmetic.roomy) {
+    // This leaves room for the exponentials of 2^40 elements.
+    const double down = std::ldexp(1.0, -headroom - 42);
+    s.Largest(Magnitudes<true>(), NoCoefficients(), [&](auto& z, auto& peak) {
+      // XLA flushes subnormal numbers, so a tiny gradient is scaled up.
+      const auto otherwise = Select(peak[0] < 0x1p-800, 0x1p200, 1);
+      const auto scale = Select(peak[0] > most * down, down,
+                                s.arithmetic.precise ? otherwise : 1);
+      z.y_scale = Select(z.doubtful > 0, scale, 1);
+    });
+  }
+  sum(ExponentialsAndUpstream<kWeighted, kWeighted>());
 }
 
 struct SoftmaxSlopes : ExpStage {
@@ -205,7 +211,8 @@ struct SoftmaxSlopes : ExpStage {
   TRO_STAGE V operator()(const E& e, V shift, V power, V y_scale, V centre,
                          V rest, V gain) const {
     const V excess = Fence(e.Scaled(e.y(), y_scale) - centre) - rest;
-    return Select(gain == 0, 0, Fence(e.Exp(shift, power) * excess) * gain);
+    const V term = e.Exp(shift, power);
+    return Fence(term * Select(term == 0, 0, excess)) * gain;
   }
 };
 

@@ -8,7 +8,9 @@
 #ifndef TRO_CC_CPU_ACCUMULATORS_SLOPES_H_
 #define TRO_CC_CPU_ACCUMULATORS_SLOPES_H_
 
+#include "cc/core/programs/orders.h"
 #include "cc/cpu/accumulators/exponentials.h"
+#include "cc/cpu/simd/lanes.h"
 
 namespace tro::cpu::TRO_ISA {
 
@@ -61,7 +63,22 @@ struct ScaledEuclideanSlope : Slope {
   }
 };
 
-// (|x| / distance)^(p - 1).
+// (|x| / distance)^(p - 1), for float64.
+struct PrecisePowerSlope : Slope {
+  TRO_INLINE Doubles Add(Doubles sum, Doubles x, Doubles weight,
+                         Doubles distance) const {
+    using Number = Lanes<Doubles, 1>;
+    const auto number = [](Doubles v)
+                            TRO_LAMBDA { return TRO_PARTS(Number, v); };
+    // A huge order magnifies the rounding of the distance, which no x exceeds.
+    const Number size = programs::PowerOfRatio<1>(
+        true, number(Min(distance, Abs(x))), number(distance),
+        Number(spec.parameter), Number(0), number(weight));
+    return sum + WithSignOf(x, size.part[0]);
+  }
+};
+
+// The same for narrow floats.
 struct PowerSlope : Slope {
   TRO_INLINE Doubles Add(Doubles sum, Doubles x, Doubles weight,
                          Doubles distance) const {

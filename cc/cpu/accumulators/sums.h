@@ -30,7 +30,7 @@ struct Sum : Additive<Sum<kPrecise>, Total<kPrecise>> {
     if constexpr (kPrecise) {
       // An overflow anywhere on the way leaves the sum or its error not finite.
       const Ints finite = Abs(total.sum + total.error) < kInfinity;
-      return Checked<>{value, mean ? ~finite : Ints{}, {}};
+      return Checked<>{value, ~finite, {}};
     } else {
       return value;
     }

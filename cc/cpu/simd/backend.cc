@@ -36,14 +36,6 @@ uint64_t Read(const char* data, int64_t bytes) {
   return result;
 }
 
-void Slopes(bool exponential, const double* centres, const double* factors,
-            int64_t n, double* x) {
-  for (int64_t i = 0; i < n; i += kLanes<Doubles>) {
-    const Doubles gap = Load<Doubles>(x + i) - Load<Doubles>(centres + i);
-    Store((exponential ? Exp(gap) : gap) * Load<Doubles>(factors + i), x + i);
-  }
-}
-
 }  // namespace
 
 extern const Programs kPrograms;  // It is in programs.cc.
@@ -57,7 +49,6 @@ extern const Backend kBackend = {ChooseKernel<ReduceKernels>,
                                  WidenMask,
                                  Narrow,
                                  Read,
-                                 Slopes,
                                  ChoosePairKernel,
                                  &kPrograms};
 

@@ -1,9 +1,10 @@
 // Runs the programs of cc/core on vectors. Like backend.cc, it is compiled once
 // per instruction set.
 
-#include <memory>
+#include <array>
 
 #include "cc/core/programs/all.h"
+#include "cc/cpu/traversals/large_array.h"
 #include "cc/cpu/traversals/stage_loops.h"
 
 namespace tro::cpu::TRO_ISA {
@@ -12,18 +13,36 @@ namespace {
 using Number = Lanes<Doubles, 2>;
 using Slice = programs::Slice<Number>;
 
-// Too large for the stack of a thread that we do not own.
-struct alignas(64) Workspace {
-  Slice slices[kMaxWalkSlices / kStep];
+// What a program keeps for as many slices as planes of this pitch have room
+// for.
+class Workspace {
+ public:
+  explicit Workspace(int64_t pitch)
+      : groups_(pitch / kStep),
+        slices_(groups_),
+        planes_((2 * kMaxCoefficients + kMaxStageTerms) * groups_) {}
+
+  Slice* slices() const { return slices_.data(); }
   // The second set is for the sums across slices, which share a pass with a
   // map.
-  double coefficients[2][kMaxCoefficients * kSlicePitch];
-  double totals[kMaxStageTerms * kSlicePitch];
+  char* coefficients(int set) const {
+    return reinterpret_cast<char*>(Plane(set * kMaxCoefficients));
+  }
+  double* totals() const {
+    return reinterpret_cast<double*>(Plane(2 * kMaxCoefficients));
+  }
+
+ private:
+  Number* Plane(int index) const { return planes_.data() + index * groups_; }
+
+  const int64_t groups_;
+  const LargeArray<Slice> slices_;
+  const LargeArray<Number> planes_;
 };
 
-Workspace& ThreadWorkspace() {
-  thread_local const std::unique_ptr<Workspace> workspace(new Workspace());
-  return *workspace;
+const Workspace& ThreadWorkspace() {
+  thread_local const Workspace workspace(kSlicePitch);
+  return workspace;
 }
 
 template <Pass kPass, typename Stage, typename T, int K, int M, bool kByRows,
@@ -45,19 +64,23 @@ constexpr StageLoops::Loop LoopOf() {
 template <bool kList>
 class Slices {
  public:
-  explicit Slices(Walk& walk)
-      : arithmetic{
-            RunsInFloats(SizeOf(walk.type), Needs::kUsual, kList) ? 127 : 1023,
-            kList ? SizeOf(walk.type) < 8 : SizeOf(walk.type) == 4,
-            SizeOf(walk.type) == 8},
+  Slices(Walk& walk, const Workspace& space)
+      : arithmetic(ArithmeticOf(walk.type, kList)),
         parameter(walk.parameter),
         masked(walk.masked),
+        scale_exponent(walk.scale_exponent),
         walk_(walk),
-        space_(ThreadWorkspace()),
+        space_(space),
+        slices_(space.slices()),
+        totals_(space.totals()),
+        pitch_(walk.pitch),
         groups_((walk.slices + kStep - 1) / kStep) {
-    Update([&](Slice& z) { z.count = walk.count; });
+    Each([&](Slice& z, int64_t at) {
+      z.count = walk.counts == nullptr ? Number(walk.count)
+                                       : Number::From<double>(walk.counts + at);
+    });
     for (int i = 0; i < walk.given; ++i) {
-      walk.ReadGiven(i, space_.totals);
+      walk.ReadGiven(i, totals_);
       Each([&](Slice& z, int64_t at) { z.given[i] = Total(0, at); });
     }
   }
@@ -81,16 +104,16 @@ class Slices {
   }
   template <typename Stage, typename C, typename Terms, typename D>
   void MapAndSumAcross(Stage, C coefficients, Terms, D of_terms) {
-    const BoundStage across = Bind<Pass::kAcross, Terms>(of_terms);
+    const BoundStage across = Bind<Pass::kAcross, Terms>([&](Slice& z) {
+      return programs::Appended(of_terms(z), walk_.across_shrink);
+    });
     walk_.Map(Bind<Pass::kMap, Stage>(coefficients), 0, &across);
   }
 
   template <typename F>
   void Give(F f) {
-    Each([&](Slice& z, int64_t at) {
-      Number(f(z)).To<double>(space_.totals + at);
-    });
-    walk_.Give(space_.totals);
+    Each([&](Slice& z, int64_t at) { Number(f(z)).To<double>(totals_ + at); });
+    walk_.Give(totals_);
   }
 
   template <typename F>
@@ -115,6 +138,7 @@ class Slices {
   const programs::Arithmetic arithmetic;
   const double parameter;
   const bool masked;
+  const double scale_exponent;
 
  private:
   template <typename C>
@@ -140,6 +164,7 @@ class Slices {
     static_assert(K <= kMaxCoefficients && M <= kMaxStageTerms);
     return {M,
             kPass == Pass::kLargest,
+            Stage::kMasked,
             {{LoopOf<kPass, Stage, Types, K, M, false, kList>(),
               LoopOf<kPass, Stage, Types, K, M, true, kList>()}...}};
   }
@@ -149,23 +174,23 @@ class Slices {
 
   template <typename F>
   __attribute__((flatten)) void Each(F f) {
-    for (int64_t i = 0; i < groups_; ++i) f(space_.slices[i], i * kStep);
+    for (int64_t i = 0; i < groups_; ++i) f(slices_[i], i * kStep);
   }
 
   Number Total(int term, int64_t at) const {
-    return Number::From<double>(space_.totals + term * kSlicePitch + at);
+    return Number::From<double>(totals_ + term * pitch_ + at);
   }
 
   // Writes the planes of coefficients, in the floats that the stage runs in.
   template <Pass kPass, typename Stage, typename C>
   BoundStage Bind(C coefficients) {
-    char* const planes =
-        reinterpret_cast<char*>(space_.coefficients[kPass == Pass::kAcross]);
+    char* const planes = space_.coefficients(kPass == Pass::kAcross);
+    const int64_t pitch = pitch_;
     const bool narrow = RunsInFloats(SizeOf(walk_.type), Stage::kNeeds, kList);
     Each([&](Slice& z, int64_t at) {
       const auto values = coefficients(z);
       Unroll<kCount<C>>([&](auto k) TRO_LAMBDA {
-        const int64_t place = k * kSlicePitch + at;
+        const int64_t place = k * pitch + at;
         if (narrow) {
           values[k].template To<float>(planes + place * sizeof(float));
         } else {
@@ -173,13 +198,13 @@ class Slices {
         }
       });
     });
-    return {kLoops<kPass, Stage, kCount<C>>, planes};
+    return {kLoops<kPass, Stage, kCount<C>>, planes, kCount<C>, narrow ? 4 : 8};
   }
 
   template <Pass kPass, typename Stage, typename C, typename F>
   void Fold(C coefficients, F use) {
     constexpr int M = TermsOf<kPass, Stage, kCount<C>>();
-    walk_.Fold(Bind<kPass, Stage>(coefficients), space_.totals);
+    walk_.Fold(Bind<kPass, Stage>(coefficients), totals_);
     Each([&](Slice& z, int64_t at) {
       std::array<Number, M> totals;
       for (int m = 0; m < M; ++m) totals[m] = Total(m, at);
@@ -188,18 +213,25 @@ class Slices {
   }
 
   Walk& walk_;
-  Workspace& space_;
+  const Workspace& space_;
+  Slice* const slices_;
+  double* const totals_;
+  const int64_t pitch_;
   const int64_t groups_;
 };
 
 template <typename Enum>
 void Run(Enum kind, Walk& walk) {
-  Slices<std::is_same_v<Enum, ListKind>> slices(walk);
-  programs::RunProgram(kind, slices);
+  const auto run = [&](const Workspace& space) {
+    Slices<std::is_same_v<Enum, ListKind>> slices(walk, space);
+    programs::RunProgram(kind, slices);
+  };
+  walk.pitch == kSlicePitch ? run(ThreadWorkspace())
+                            : run(Workspace(walk.pitch));
 }
 
 }  // namespace
 
-extern const Programs kPrograms = {Run<MapKind>, Run<ListKind>};
+extern const Programs kPrograms = {Run<MapKind>, Run<ListKind>, kStep};
 
 }  // namespace tro::cpu::TRO_ISA

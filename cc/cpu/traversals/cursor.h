@@ -19,13 +19,6 @@ using programs::Needs;
 inline constexpr int kStep = kLanes<Floats>;
 inline constexpr int kMaxSteps = 4;
 
-// Whether a stage runs in float32. One in a list never does, since it shares
-// its coefficients with arrays of other dtypes.
-constexpr bool RunsInFloats(int element_bytes, Needs needs, bool list) {
-  if (list || needs == Needs::kFloat64) return false;
-  return element_bytes <= (needs == Needs::kExact ? 4 : 2);
-}
-
 // What a loop reads in place of an input that is absent.
 template <typename T>
 struct Constants {

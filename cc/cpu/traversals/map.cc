@@ -6,6 +6,7 @@
 
 #include "cc/cpu/parallel.h"
 #include "cc/cpu/traversals/blocks.h"
+#include "cc/cpu/traversals/positions.h"
 #include "cc/cpu/traversals/totals.h"
 
 namespace tro::cpu {
@@ -23,75 +24,34 @@ class Job {
         problem(problem),
         plan(plan),
         executor(executor),
-        position_type(problem.spec.type == DType::kFloat64 ? DType::kFloat64
-                                                           : DType::kFloat32),
-        across_pitch(plan.steps.size() + kSpare) {
-    for (int i = 0; i < kMaxPerRole; ++i) positions[i] = ReadPositions(i);
-    if (problem.spec.SumsAcross()) across_.resize(plan.tasks);
-  }
+        positions(backend, problem, plan.steps.size()),
+        across_pitch(plan.steps.size() + kSpare) {}
 
   // A plane for each term. The task's own thread zeroes it, into its own cache.
   double* StartAcross(int64_t task) {
-    if (across_.empty()) return nullptr;
+    if (!problem.spec.SumsAcross()) return nullptr;
     across_[task].resize(kMaxPerRole * across_pitch);
     return across_[task].data();
   }
 
-  void FinishAcross() {
-    if (across_.empty()) return;
-    const size_t tasks = across_.size();
-    for (size_t gap = 1; gap < tasks; gap *= 2) {
-      for (size_t t = 0; t + gap < tasks; t += 2 * gap) {
-        std::transform(across_[t].begin(), across_[t].end(),
-                       across_[t + gap].begin(), across_[t].begin(),
-                       std::plus<>());
-      }
-    }
-    for (int i = 0; i < kMaxPerRole; ++i) {
-      if (!problem.spec.has_position[i]) continue;
-      backend.narrow(problem.spec.position_types[i],
-                     reinterpret_cast<char*>(&across_[0][i * across_pitch]),
-                     false, plan.steps.size(),
-                     static_cast<char*>(problem.position_outputs[i]));
-    }
-  }
+  // Runs the program on all slices. Returns the sums across them, if any.
+  std::vector<double> Run(double shrink);
 
   const Backend& backend;
   const MapProblem& problem;
   const MapPlan& plan;
   const Executor& executor;
-  const DType position_type;
+  const Positions positions;
   const int64_t across_pitch;
-  const char* positions[kMaxPerRole];
 
  private:
-  const char* ReadPositions(int i) {
-    if (!problem.spec.has_position[i]) return nullptr;
-    const char* given = static_cast<const char*>(problem.positions[i]);
-    const DType type = problem.spec.position_types[i];
-    if (type == position_type) return given;
-    const int64_t count = plan.steps.size();
-    converted_[i].resize(count * SizeOf(position_type));
-    double wide[kFinishLanes + kSpare];
-    char* const bytes = reinterpret_cast<char*>(wide);
-    for (int64_t at = 0; at < count; at += kFinishLanes) {
-      const int64_t size = std::min(kFinishLanes, count - at);
-      backend.widen(type, Form::kDoubles,
-                    {given + at * SizeOf(type), 1, size, 0}, 1, bytes);
-      backend.narrow(position_type, bytes, false, size,
-                     &converted_[i][at * SizeOf(position_type)]);
-    }
-    return converted_[i].data();
-  }
-
-  std::vector<char> converted_[kMaxPerRole];
   std::vector<std::vector<double>> across_;
 };
 
 // The slices of one tile of lanes.
 class TileWalk final : public Walk {
  public:
-  TileWalk(const Job& job, Range lanes, double* across)
+  TileWalk(const Job& job, Range lanes, double* across, double shrink)
       : job_(job),
         plan_(job.plan),
         spec_(job.problem.spec),
@@ -104,12 +64,14 @@ class TileWalk final : public Walk {
     given = InfoOf(spec_.kind).per_slice.size();
     slices = lanes.size;
     count = plan_.steps.size();
+    scale_exponent = job.positions.scale_exponent();
+    across_shrink = shrink;
   }
 
   void Fold(const BoundStage& bound, double* totals) override {
     const StageLoops& stage = bound.stage;
     const Pass pass = stage.largest ? Pass::kLargest : Pass::kSum;
-    const int64_t pitch = std::max(slices, kMinBlockWidth);
+    const int64_t lanes = std::max(slices, kMinBlockWidth);
     const auto fold = [&](Blocks& blocks, int64_t tile, double* results,
                           int64_t results_pitch) {
       Block block =
@@ -122,30 +84,17 @@ class TileWalk final : public Walk {
     const int64_t tiles = plan_.steps.tiles();
     if (plan_.chunks == 1 && tiles <= (type == DType::kFloat64 ? 2 : 256)) {
       for (int m = 0; m < stage.terms; ++m) {
-        std::fill_n(totals + m * kSlicePitch, pitch, IdentityOf(stage));
+        std::fill_n(totals + m * kSlicePitch, lanes, IdentityOf(stage));
       }
       for (int64_t t = 0; t < tiles; ++t) fold(blocks_, t, totals, kSlicePitch);
       return;
     }
-    const int64_t size = stage.terms * pitch;
-    std::vector<double> partials(plan_.chunks * size);
+    ChunkedTotals chunked(stage, lanes, plan_.chunks);
     EachChunk([&](Blocks& blocks, int64_t chunk, int64_t begin, int64_t end) {
-      RunningTotals running(stage, size);
-      std::vector<double> results(size);
-      for (int64_t t = begin; t < end; ++t) {
-        std::fill(results.begin(), results.end(), IdentityOf(stage));
-        fold(blocks, t, results.data(), pitch);
-        running.Merge(results.data());
-      }
-      running.WriteTo(&partials[chunk * size]);
+      chunked.Fold(chunk, begin, end,
+                   [&](auto... arguments) { fold(blocks, arguments...); });
     });
-    RunningTotals running(stage, size);
-    for (int64_t c = 0; c < plan_.chunks; ++c)
-      running.Merge(&partials[c * size]);
-    running.WriteTo(partials.data());
-    for (int m = 0; m < stage.terms; ++m) {
-      std::copy_n(&partials[m * pitch], pitch, totals + m * kSlicePitch);
-    }
+    chunked.WriteTo(totals);
   }
 
   void Map(const BoundStage& map, int output,
@@ -207,9 +156,7 @@ class TileWalk final : public Walk {
     Block block = blocks.Get(steps, pass, output);
     block.coefficients = coefficients;
     for (int i = 0; i < kMaxPerRole; ++i) {
-      if (job_.positions[i] == nullptr) continue;
-      block.positions[i] =
-          job_.positions[i] + steps.begin * SizeOf(job_.position_type);
+      block.positions[i] = job_.positions.From(i, steps.begin);
     }
     return block;
   }
@@ -233,6 +180,31 @@ class TileWalk final : public Walk {
   double* const across_;
   Blocks blocks_;
 };
+
+std::vector<double> Job::Run(double shrink) {
+  const bool sums = problem.spec.SumsAcross();
+  across_.assign(sums ? plan.tasks : 0, {});
+  const int64_t tiles = plan.lanes.tiles();
+  ParallelFor(executor, plan.tasks, [&](int64_t task) {
+    double* const across = StartAcross(task);
+    const int64_t share = tiles / plan.tasks;
+    const int64_t begin = task * share + std::min(task, tiles % plan.tasks);
+    const int64_t end = begin + share + (task < tiles % plan.tasks);
+    for (int64_t t = begin; t < end; ++t) {
+      TileWalk walk(*this, plan.lanes.tile(t), across, shrink);
+      backend.programs->run_map(problem.spec.kind, walk);
+    }
+  });
+  if (!sums) return {};
+  for (int64_t gap = 1; gap < plan.tasks; gap *= 2) {
+    for (int64_t t = 0; t + gap < plan.tasks; t += 2 * gap) {
+      std::transform(across_[t].begin(), across_[t].end(),
+                     across_[t + gap].begin(), across_[t].begin(),
+                     std::plus<>());
+    }
+  }
+  return std::move(across_[0]);
+}
 
 // With no elements, all that is left to write are gradients of zero.
 void ClearGradients(const MapProblem& problem) {
@@ -264,18 +236,23 @@ const char* Compute(const Backend& backend, const MapProblem& problem,
   // Conversions too must run in the floating-point mode of ParallelFor.
   ParallelFor(Executor{}, 1, [&](int64_t) {
     Job job(backend, problem, plan, executor);
-    const int64_t tiles = plan.lanes.tiles();
-    ParallelFor(executor, plan.tasks, [&](int64_t task) {
-      double* const across = job.StartAcross(task);
-      const int64_t share = tiles / plan.tasks;
-      const int64_t begin = task * share + std::min(task, tiles % plan.tasks);
-      const int64_t end = begin + share + (task < tiles % plan.tasks);
-      for (int64_t t = begin; t < end; ++t) {
-        TileWalk walk(job, plan.lanes.tile(t), across);
-        backend.programs->run_map(problem.spec.kind, walk);
-      }
-    });
-    job.FinishAcross();
+    std::vector<double> sums = job.Run(1);
+    const MapSpec& spec = problem.spec;
+    // These two are summed in floats that have only their own range.
+    const bool may_overflow =
+        spec.type == DType::kBFloat16 || spec.type == DType::kFloat64;
+    if (may_overflow && !AllFinite(sums.data(), sums.size())) {
+      const double shrink = programs::ShrinkFor(ArithmeticOf(spec.type, false));
+      ReplaceOverflows(job.Run(shrink).data(), shrink, sums.size(),
+                       sums.data());
+    }
+    for (int i = 0; i < kMaxPerRole && spec.SumsAcross(); ++i) {
+      if (!spec.has_position[i]) continue;
+      backend.narrow(spec.position_types[i],
+                     reinterpret_cast<char*>(&sums[i * job.across_pitch]),
+                     false, plan.steps.size(),
+                     static_cast<char*>(problem.position_outputs[i]));
+    }
   });
   return nullptr;
 }

@@ -129,7 +129,7 @@ inline PairKernel ChoosePairKernel(const Spec& spec) {
   }
   if (spec.kind == Kind::kAbsMax)
     return PairLoops<Extreme<Doubles, true, true>, PeakSlope>::kKernel;
-  if (precise) return PairLoops<PNorm, PowerSlope>::kKernel;
+  if (precise) return PairLoops<PNorm, PrecisePowerSlope>::kKernel;
   return spec.parameter == 3 ? PairLoops<Powers<3>, PowerSlope>::kKernel
                              : PairLoops<QuickPNorm, PowerSlope>::kKernel;
 }

@@ -9,6 +9,7 @@
 #include "cc/core/numbers.h"
 #include "cc/cpu/parallel.h"
 #include "cc/cpu/plan.h"
+#include "cc/cpu/traversals/totals.h"
 
 namespace tro::cpu {
 namespace {
@@ -39,7 +40,7 @@ char* Bytes(double* numbers) { return reinterpret_cast<char*>(numbers); }
 
 // One set of points, with the step from one to the next in a matrix of pairs.
 struct Side {
-  const char* data;
+  int operand;
   int64_t size;
   int64_t pair_stride;
 };
@@ -53,20 +54,34 @@ struct Job {
   Side lanes;
   Side rows;
   int64_t depth_piece;
+  // A gradient is summed over the examples that share its set, which are the
+  // partners. The other axes of the batch are the examples.
+  Space examples;
+  Space partners;
 };
 
 // One thread's work on some of the points of `lanes`, in one example.
 class Worker {
  public:
-  Worker(const Job& job, int64_t example, Range lanes)
+  // The upstream gradient is multiplied by `shrink`.
+  Worker(const Job& job, int64_t example, Range lanes, double shrink)
       : job_(job),
         spec_(job.problem.spec),
         scratch_(ThreadScratch()),
         bytes_(SizeOf(spec_.input)),
         depth_(job.problem.depth),
-        example_(example),
+        example_(job.examples.OffsetsAt(example)),
         lanes_(lanes),
-        width_(RoundUp(lanes.size, kPanelUnit)) {}
+        width_(RoundUp(lanes.size, kPanelUnit)),
+        shrink_(shrink) {}
+
+  void TurnTo(int64_t partner) {
+    if (partner == partner_) return;
+    partner_ = partner;
+    origin_ = job_.partners.OffsetsAt(partner);
+    for (int i = 0; i <= kPairsOperand; ++i) origin_[i] += example_[i];
+    packed_row_ = -1;
+  }
 
   void WriteDistances(Range rows) {
     Measure(rows, 1);
@@ -135,12 +150,11 @@ class Worker {
  private:
   const char* PointOf(const Side& side, int64_t point,
                       int64_t coordinate) const {
-    return side.data +
-           ((example_ * side.size + point) * depth_ + coordinate) * bytes_;
+    return static_cast<const char*>(job_.problem.points[side.operand]) +
+           (origin_[side.operand] + point * depth_ + coordinate) * bytes_;
   }
   int64_t PairOffset(Range rows) const {
-    return (example_ * job_.lanes.size * job_.rows.size +
-            rows.begin * job_.rows.pair_stride +
+    return (origin_[kPairsOperand] + rows.begin * job_.rows.pair_stride +
             lanes_.begin * job_.lanes.pair_stride) *
            bytes_;
   }
@@ -217,8 +231,8 @@ class Worker {
       double* const row = scratch_.weights + r * width_;
       job_.backend.widen(
           spec_.input, Form::kDoubles,
-          {scratch_.native[0] + r * lanes_.size * bytes_, 1, lanes_.size, 0}, 1,
-          Bytes(row));
+          {scratch_.native[0] + r * lanes_.size * bytes_, 1, lanes_.size, 0},
+          shrink_, Bytes(row));
       std::fill(row + lanes_.size, row + width_, 0);
     }
     std::fill(scratch_.weights + rows.size * width_, scratch_.weights + pairs,
@@ -230,9 +244,12 @@ class Worker {
   Scratch& scratch_;
   const int bytes_;
   const int64_t depth_;
-  const int64_t example_;
+  const Offsets example_;
   const Range lanes_;
   const int64_t width_;
+  const double shrink_;
+  int64_t partner_ = -1;
+  Offsets origin_ = {};
   // What the panel and the points hold, and what the sums do.
   int64_t packed_from_ = -1;
   int64_t packed_row_ = -1;
@@ -245,78 +262,131 @@ Range TileOf(int64_t index, int64_t size) {
   return {index * kPairTile, std::min(kPairTile, size - index * kPairTile)};
 }
 
-// A task has a tile of lanes and a chunk of the tiles of rows.
-void Run(const Job& job, const Tuning& tuning, const Executor& executor) {
-  const PairProblem& problem = job.problem;
-  const int64_t lane_tiles = RoundUp(job.lanes.size, kPairTile) / kPairTile;
-  const int64_t row_tiles = RoundUp(job.rows.size, kPairTile) / kPairTile;
-  const int64_t panels = problem.batch * lane_tiles;
-  const bool backward = problem.upstream != nullptr;
-  // The chunks of a gradient each leave partial sums, so there are few of them.
-  const int64_t chunks = std::clamp<int64_t>(
-      backward ? kPairTasks / panels : kMaxPieces / panels, 1,
-      backward ? std::max<int64_t>(row_tiles / kMinPairChunkTiles, 1)
-               : row_tiles);
-  const double work =
-      1.0 * problem.batch * job.lanes.size * job.rows.size * problem.depth;
-  const int64_t point_bytes = problem.depth * SizeOf(problem.spec.input);
-  const auto write = [&](int64_t panel, std::vector<double>& totals) {
-    const Range lanes = TileOf(panel % lane_tiles, job.lanes.size);
-    const int64_t first = panel / lane_tiles * job.lanes.size + lanes.begin;
-    job.backend.narrow(
-        problem.spec.input, Bytes(totals.data()), false,
-        lanes.size * problem.depth,
-        static_cast<char*>(problem.output) + first * point_bytes);
-  };
-  std::vector<std::vector<double>> partials(
-      backward && chunks > 1 ? panels * chunks : 0);
-  ParallelFor(
-      work < tuning.parallel_elements ? Executor{} : executor, panels * chunks,
-      [&](int64_t task) {
-        const int64_t panel = task / chunks;
-        const Range lanes = TileOf(panel % lane_tiles, job.lanes.size);
-        Worker worker(job, panel / lane_tiles, lanes);
-        std::vector<double> totals(
-            backward ? lanes.size * problem.depth + kOverreadLanes : 0);
-        const int64_t end = row_tiles * (task % chunks + 1) / chunks;
-        for (int64_t t = row_tiles * (task % chunks) / chunks; t < end; ++t) {
-          const Range rows = TileOf(t, job.rows.size);
-          backward ? worker.AddGradient(rows, totals.data())
-                   : worker.WriteDistances(rows);
-        }
-        if (!backward) return;
-        worker.Flush(totals.data());
-        chunks == 1 ? write(panel, totals) : partials[task].swap(totals);
-      });
-  ParallelFor(Executor{}, partials.size() / chunks, [&](int64_t panel) {
-    std::vector<double>& totals = partials[panel * chunks];
-    for (int64_t c = 1; c < chunks; ++c) {
-      std::transform(totals.begin(), totals.end(),
-                     partials[panel * chunks + c].begin(), totals.begin(),
-                     std::plus<>());
+// A panel is a tile of the lanes of one example. A task has a panel and a chunk
+// of its tiles of rows, which run through all the partners.
+class Tasks {
+ public:
+  explicit Tasks(const Job& job)
+      : job_(job),
+        problem_(job.problem),
+        lane_tiles_(CeilDiv(job.lanes.size, kPairTile)),
+        row_tiles_(CeilDiv(job.rows.size, kPairTile)),
+        tiles_(job.partners.size() * row_tiles_),
+        panels_(job.examples.size() * lane_tiles_) {}
+
+  void WriteDistances(const Executor& executor) const {
+    const int64_t chunks = std::clamp<int64_t>(kMaxPieces / panels_, 1, tiles_);
+    ParallelFor(executor, panels_ * chunks, [&](int64_t task) {
+      Worker worker = WorkerFor(task / chunks, 1);
+      EachTile(worker, task % chunks, chunks,
+               [&](Range rows) { worker.WriteDistances(rows); });
+    });
+  }
+
+  void WriteGradient(const Executor& executor) const {
+    // The chunks each leave partial sums, so there are few of them.
+    const int64_t chunks =
+        std::clamp<int64_t>(kPairTasks / panels_, 1,
+                            std::max<int64_t>(tiles_ / kMinPairChunkTiles, 1));
+    std::vector<std::vector<double>> partials(chunks > 1 ? panels_ * chunks
+                                                         : 0);
+    ParallelFor(executor, panels_ * chunks, [&](int64_t task) {
+      std::vector<double> totals = Sum(task / chunks, task % chunks, chunks, 1);
+      chunks == 1 ? Write(task, totals) : partials[task].swap(totals);
+    });
+    ParallelFor(Executor{}, partials.size() / chunks, [&](int64_t panel) {
+      std::vector<double>& totals = partials[panel * chunks];
+      for (int64_t c = 1; c < chunks; ++c) {
+        std::transform(totals.begin(), totals.end(),
+                       partials[panel * chunks + c].begin(), totals.begin(),
+                       std::plus<>());
+      }
+      Write(panel, totals);
+    });
+  }
+
+ private:
+  Range LanesOf(int64_t panel) const {
+    return TileOf(panel % lane_tiles_, job_.lanes.size);
+  }
+  Worker WorkerFor(int64_t panel, double shrink) const {
+    return Worker(job_, panel / lane_tiles_, LanesOf(panel), shrink);
+  }
+
+  template <typename F>
+  void EachTile(Worker& worker, int64_t chunk, int64_t chunks, F f) const {
+    const int64_t end = tiles_ * (chunk + 1) / chunks;
+    for (int64_t t = tiles_ * chunk / chunks; t < end; ++t) {
+      worker.TurnTo(t / row_tiles_);
+      f(TileOf(t % row_tiles_, job_.rows.size));
     }
-    write(panel, totals);
-  });
-}
+  }
+
+  std::vector<double> Sum(int64_t panel, int64_t chunk, int64_t chunks,
+                          double shrink) const {
+    std::vector<double> totals(LanesOf(panel).size * problem_.depth +
+                               kOverreadLanes);
+    Worker worker = WorkerFor(panel, shrink);
+    EachTile(worker, chunk, chunks,
+             [&](Range rows) { worker.AddGradient(rows, totals.data()); });
+    worker.Flush(totals.data());
+    return totals;
+  }
+
+  void Write(int64_t panel, std::vector<double>& totals) const {
+    const DType type = problem_.spec.input;
+    if (type == DType::kFloat64 && !AllFinite(totals.data(), totals.size())) {
+      const double shrink = programs::ShrinkFor(ArithmeticOf(type, false));
+      ReplaceOverflows(Sum(panel, 0, 1, shrink).data(), shrink, totals.size(),
+                       totals.data());
+    }
+    const Range lanes = LanesOf(panel);
+    const int64_t first =
+        job_.examples.OffsetsAt(panel / lane_tiles_)[job_.lanes.operand] +
+        lanes.begin * problem_.depth;
+    job_.backend.narrow(
+        type, Bytes(totals.data()), false, lanes.size * problem_.depth,
+        static_cast<char*>(problem_.output) + first * SizeOf(type));
+  }
+
+  const Job& job_;
+  const PairProblem& problem_;
+  const int64_t lane_tiles_;
+  const int64_t row_tiles_;
+  const int64_t tiles_;
+  const int64_t panels_;
+};
 
 }  // namespace
 
 const char* Compute(const Backend& backend, const PairProblem& problem,
                     const Tuning& tuning, const Executor& executor) {
-  const bool backward = problem.upstream != nullptr;
-  Side a{static_cast<const char*>(problem.points[0]), problem.sizes[0],
-         problem.sizes[1]};
-  Side b{static_cast<const char*>(problem.points[1]), problem.sizes[1], 1};
+  const bool backward = problem.backward;
+  Side a{0, problem.sizes[0], problem.pitch};
+  Side b{1, problem.sizes[1], 1};
   // Distances are written along b, unless its points are too few to fill lanes.
   const bool along_b =
       backward ? problem.side == 1 : b.size >= std::min(a.size, kPairTile);
   if (along_b) std::swap(a, b);
   const int64_t piece = std::min(tuning.pair_depth, kMaxPairDepth);
-  const int64_t pieces =
-      std::max<int64_t>(RoundUp(problem.depth, piece) / piece, 1);
-  Run({backend, problem, backend.choose_pairs(problem.spec), a, b,
-       RoundUp(problem.depth, pieces) / pieces},
-      tuning, executor);
+  Job job{
+      backend, problem, backend.choose_pairs(problem.spec),
+      a,       b,       CeilDiv(problem.depth, CeilDiv(problem.depth, piece)),
+      {},      {}};
+  double work = 1.0 * a.size * b.size * problem.depth;
+  for (int64_t i = 0; i < problem.rank; ++i) {
+    const Axis& axis = problem.axes[i];
+    const bool shared = backward && axis.stride[a.operand] == 0;
+    work *= axis.size;
+    if (axis.size == 0 && !shared) return nullptr;
+    if (axis.size == 0) job.rows.size = 0;  // The gradient is a sum of nothing.
+    if (axis.size > 1) (shared ? job.partners : job.examples).Append(axis);
+  }
+  if (a.size == 0 || (b.size == 0 && !backward)) return nullptr;
+  const Executor threads =
+      work < tuning.parallel_elements ? Executor{} : executor;
+  backward ? Tasks(job).WriteGradient(threads)
+           : Tasks(job).WriteDistances(threads);
   return nullptr;
 }
 

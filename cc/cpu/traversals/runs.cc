@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -301,7 +302,61 @@ const char* GroupByIds(const Groups& groups, int64_t row_bytes, bool may_sort,
   return sort(int64_t{}, row_bytes == 8 ? runs.values : nullptr);
 }
 
+template <typename Id>
+bool FindCellsOf(const void* given, Range rows, Id segments, uint32_t* cells) {
+  using Unsigned = std::make_unsigned_t<Id>;
+  const Id* const ids = static_cast<const Id*>(given) + rows.begin;
+  Id too_large = 0;
+  for (int64_t r = 0; r < rows.size; ++r) {
+    too_large |= ids[r] >= segments;
+    cells[r] = std::min<Unsigned>(ids[r], segments);
+  }
+  return too_large == 0;
+}
+
 }  // namespace
+
+bool RepaysTables(const Groups& groups) {
+  return groups.grouping == Grouping::kIds && groups.segments < INT32_MAX &&
+         groups.segments <= groups.rows / kRowsPerCell;
+}
+
+int64_t TablesFor(const Groups& groups, const Tuning& tuning) {
+  // Float64 keeps 29 bits of so many positive terms, or factors, in series.
+  constexpr int64_t kMostChunkRows = 1 << 24;
+  const int64_t least_rows =
+      std::max(kRowsPerCell * (groups.segments + 1), tuning.task_elements);
+  const int64_t least = groups.rows < tuning.parallel_elements ? 1 : 2;
+  return std::max(CeilDiv(groups.rows, kMostChunkRows),
+                  std::clamp(groups.rows / least_rows, least, kMostTables));
+}
+
+bool FindCells(const Groups& groups, Range rows, uint32_t* cells) {
+  return groups.type == DType::kInt32
+             ? FindCellsOf<int32_t>(groups.data, rows, groups.segments, cells)
+             : FindCellsOf<int64_t>(groups.data, rows, groups.segments, cells);
+}
+
+int64_t SegmentAt(const Runs& runs, int64_t segments, uint64_t work) {
+  int64_t low = 0;
+  for (int64_t high = segments; low < high;) {
+    const int64_t middle = low + (high - low) / 2;
+    if (static_cast<uint64_t>(runs.splits[middle]) + middle < work) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+bool AreValidSplits(const Groups& groups, const int64_t* splits) {
+  uint64_t signs = splits[0];  // With no branch, many are checked at a time.
+  for (int64_t s = 0; s < groups.segments; ++s) {
+    signs |= splits[s + 1] | (static_cast<uint64_t>(splits[s + 1]) - splits[s]);
+  }
+  return signs >> 63 == 0 && splits[groups.segments] <= groups.rows;
+}
 
 const char* FindRuns(const Groups& groups, const char* input, int64_t row_bytes,
                      bool may_sort, const Tuning& tuning,

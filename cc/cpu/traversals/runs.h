@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "cc/cpu/api.h"
+#include "cc/cpu/space.h"
 #include "cc/cpu/traversals/large_array.h"
 #include "cc/cpu/tuning.h"
 
@@ -30,6 +31,21 @@ struct Runs {
 const char* FindRuns(const Groups& groups, const char* input, int64_t row_bytes,
                      bool may_sort, const Tuning& tuning,
                      const Executor& executor, Runs& runs);
+
+// The first segment that has at least `work` rows and segments before it.
+int64_t SegmentAt(const Runs& runs, int64_t segments, uint64_t work);
+
+// Whether the splits never fall, and stay within the rows.
+bool AreValidSplits(const Groups& groups, const int64_t* splits);
+
+// Ids in no order need no sort if each chunk of the rows can have a table, with
+// a cell for each segment. These say whether it can, and how many chunks.
+bool RepaysTables(const Groups& groups);
+int64_t TablesFor(const Groups& groups, const Tuning& tuning);
+
+// For ids and fewer than 2^31 segments: each row's cell of a table, whose last
+// is for dropped rows. Returns false if an id is too large.
+bool FindCells(const Groups& groups, Range rows, uint32_t* cells);
 
 }  // namespace tro::cpu
 

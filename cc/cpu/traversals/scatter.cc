@@ -3,20 +3,17 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <type_traits>
 #include <vector>
 
 #include "cc/core/numbers.h"
 #include "cc/cpu/parallel.h"
 #include "cc/cpu/plan.h"
 #include "cc/cpu/traversals/large_array.h"
+#include "cc/cpu/traversals/runs.h"
 #include "cc/cpu/traversals/states.h"
 
 namespace tro::cpu {
 namespace {
-
-// Float64 keeps 29 bits of so many positive terms, or factors, in series.
-constexpr int64_t kMostChunkRows = 1 << 24;
 
 // A whole chunk may be added in series, so a sum that can cancel is
 // compensated.
@@ -26,20 +23,6 @@ Spec SpecFor(Spec spec) {
                              spec.kind == Kind::kProd;
   spec.accuracy_bits = std::max(spec.accuracy_bits, cannot_cancel ? 32 : 64);
   return spec;
-}
-
-// Each row's cell of a table, whose last is for dropped rows. Returns false if
-// an id is too large.
-template <typename Id>
-bool FindCells(const void* given, Range rows, Id segments, uint32_t* cells) {
-  using Unsigned = std::make_unsigned_t<Id>;
-  const Id* const ids = static_cast<const Id*>(given) + rows.begin;
-  Id too_large = 0;
-  for (int64_t r = 0; r < rows.size; ++r) {
-    too_large |= ids[r] >= segments;
-    cells[r] = std::min<Unsigned>(ids[r], segments);
-  }
-  return too_large == 0;
 }
 
 class Scatterer {
@@ -52,15 +35,9 @@ class Scatterer {
         spec_(SpecFor(problem.spec)),
         kernel_(backend.choose(spec_, Use::kSegments)),
         cells_(groups_.segments + 1),
-        chunks_(std::max(
-            CeilDiv(groups_.rows, kMostChunkRows),
-            std::clamp<int64_t>(groups_.rows / std::max(kRowsPerCell * cells_,
-                                                        tuning.task_elements),
-                                groups_.rows < tuning.parallel_elements ? 1 : 2,
-                                kMostTables))),
+        chunks_(TablesFor(groups_, tuning)),
         counted_(spec_.kind == Kind::kMean || problem.has_empty ||
-                 spec_.kind == Kind::kAbsMin || spec_.kind == Kind::kPNorm ||
-                 problem.counts != nullptr),
+                 spec_.kind == Kind::kAbsMin || spec_.kind == Kind::kPNorm),
         tables_(chunks_ * cells_ * kernel_.fields),
         counts_(counted_ ? chunks_ * cells_ : 0) {}
 
@@ -102,12 +79,7 @@ class Scatterer {
     for (int64_t row = groups_.rows * chunk / chunks_; row < end;
          row += kScatterRows) {
       const Range rows{row, std::min(kScatterRows, end - row)};
-      const bool fit = groups_.type == DType::kInt32
-                           ? FindCells<int32_t>(groups_.data, rows,
-                                                groups_.segments, cells.data())
-                           : FindCells<int64_t>(groups_.data, rows,
-                                                groups_.segments, cells.data());
-      if (!fit) too_large_ = true;
+      if (!FindCells(groups_, rows, cells.data())) too_large_ = true;
       const char* const x =
           static_cast<const char*>(problem_.input) + row * bytes;
       backend_.widen(
@@ -143,8 +115,6 @@ class Scatterer {
           counts[i] += counts_.data()[chunk * cells_ + at + i];
         }
       }
-      if (problem_.counts)
-        std::copy_n(counts.data(), lanes, problem_.counts + at);
       const Counts each{problem_.length,
                         problem_.length > 0 ? nullptr : counts.data()};
       if (kernel_.finish(spec_, total, lanes, each, planes.data()))
@@ -173,12 +143,9 @@ class Scatterer {
 }  // namespace
 
 bool CanScatter(const Backend& backend, const SegmentProblem& problem) {
-  const Groups& groups = problem.groups;
   const Spec& spec = problem.spec;
-  return groups.grouping == Grouping::kIds && problem.width == 1 &&
+  return RepaysTables(problem.groups) && problem.width == 1 &&
          !IsComplex(spec.input) &&
-         groups.segments <= groups.rows / kRowsPerCell &&
-         groups.segments < INT32_MAX &&
          (problem.length == 0 || IgnoresZeros(spec.kind, spec.parameter)) &&
          backend.choose(SpecFor(spec), Use::kSegments).fold_scattered !=
              nullptr;

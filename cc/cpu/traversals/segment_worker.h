@@ -314,10 +314,6 @@ class Worker {
                     bounds[s + 1] - bounds[s]);
       }
     }
-    for (int64_t s = 0; problem_.counts && !columns.begin && s < segments.size;
-         ++s) {
-      problem_.counts[segments.begin + s] = counts[s * columns.size];
-    }
     if (job_.zeros) {
       const States zeros{scratch_.zeros, kStatePitch};
       for (int64_t s = 0; s < lanes; ++s) {

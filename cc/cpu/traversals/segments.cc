@@ -15,21 +15,6 @@ using segments::Job;
 using segments::Piece;
 using segments::Worker;
 
-// The first segment that has at least `work` rows and segments before it.
-int64_t SegmentAt(const Job& job, uint64_t work) {
-  const int64_t* splits = job.runs.splits;
-  int64_t low = 0;
-  for (int64_t high = job.problem.groups.segments; low < high;) {
-    const int64_t middle = low + (high - low) / 2;
-    if (static_cast<uint64_t>(splits[middle]) + middle < work) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
 void ReduceShortSegments(Job& job, const Executor& executor) {
   const int64_t width = job.problem.width;
   const Groups& groups = job.problem.groups;
@@ -41,8 +26,9 @@ void ReduceShortSegments(Job& job, const Executor& executor) {
     const int64_t i = task / blocks;
     const int64_t column = task % blocks * kSegmentColumns;
     Worker(job).Reduce(
-        SegmentAt(job, i * share),
-        i + 1 == shares ? groups.segments : SegmentAt(job, (i + 1) * share),
+        SegmentAt(job.runs, groups.segments, i * share),
+        i + 1 == shares ? groups.segments
+                        : SegmentAt(job.runs, groups.segments, (i + 1) * share),
         {column, std::min(kSegmentColumns, width - column)});
   });
 }

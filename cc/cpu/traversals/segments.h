@@ -1,4 +1,5 @@
-// The segment traversal: folds runs of rows, or rows that share an id.
+// The traversals of segments, which are runs of rows or the rows that share an
+// id. They fold an accumulator, run a program, or spread a value over the rows.
 
 #ifndef TRO_CC_CPU_TRAVERSALS_SEGMENTS_H_
 #define TRO_CC_CPU_TRAVERSALS_SEGMENTS_H_
@@ -12,7 +13,9 @@ namespace tro::cpu {
 // Each returns null, or why there is no result.
 const char* Compute(const Backend& backend, const SegmentProblem& problem,
                     const Tuning& tuning, const Executor& executor);
-const char* Compute(const Backend& backend, const SlopesProblem& problem,
+const char* Compute(const Backend& backend, const SegmentMapProblem& problem,
+                    const Tuning& tuning, const Executor& executor);
+const char* Compute(const Backend& backend, const SpreadProblem& problem,
                     const Tuning& tuning, const Executor& executor);
 
 }  // namespace tro::cpu

@@ -31,8 +31,53 @@ class SumOp : public XlaReductionOp {
   }
 };
 
+// Float64 terms can overflow on the way to a sum that fits. So the same pass
+// also sums them scaled down, in two more fields.
+class WholeRangeSumOp : public SumOp {
+ public:
+  using SumOp::SumOp;
+
+ protected:
+  State InitialValue(const Slices& s, xla::PrimitiveType type) const override {
+    const State total = SumOp::InitialValue(s, type);
+    return IsDouble(s.spec()) ? Joined(total, total) : total;
+  }
+  State PreprocessInput(const Slices& s, const Arrays& x) const override {
+    const State total = SumOp::PreprocessInput(s, x);
+    if (!IsDouble(s.spec())) return total;
+    const XlaOp shrunk = MapParts(
+        x[0], [](XlaOp part) { return Opaque(part) * Scalar(part, kShrink); });
+    return Joined(total, SumOp::PreprocessInput(s, {shrunk}));
+  }
+  State BuildReducer(const Spec& spec, const State& a,
+                     const State& b) const override {
+    if (!IsDouble(spec)) return Total::Add(a, b);
+    return Joined(Total::Add(Half(a, 0), Half(b, 0)),
+                  Total::Add(Half(a, 1), Half(b, 1)));
+  }
+  Arrays BuildFinalizer(const Slices& s, const State& state) const override {
+    if (!IsDouble(s.spec())) return {Total::Value(state)};
+    const XlaOp sum = Total::Value(Half(state, 0));
+    const XlaOp shrunk = Total::Value(Half(state, 1));
+    if (!IsComplex(sum)) return {FiniteOrElse(sum, shrunk, kShrink)};
+    return {
+        xla::Complex(FiniteOrElse(xla::Real(sum), xla::Real(shrunk), kShrink),
+                     FiniteOrElse(xla::Imag(sum), xla::Imag(shrunk), kShrink))};
+  }
+
+ private:
+  static constexpr double kShrink = 0x1p-100;
+
+  static bool IsDouble(const Spec& spec) {
+    return PartOf(spec.input) == DType::kFloat64 && Total::IsCompensated(spec);
+  }
+  static State Half(const State& state, int half) {
+    return {state[2 * half], state[2 * half + 1]};
+  }
+};
+
 template <>
-struct XlaKernelOf<Kind::kSum> : Always<SumOp> {};
+struct XlaKernelOf<Kind::kSum> : Always<WholeRangeSumOp> {};
 
 class MeanOp : public SumOp {
  public:

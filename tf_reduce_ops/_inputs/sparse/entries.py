@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _compat, _ops, _shapes, _wide
+from tf_reduce_ops import _arguments, _ops, _shapes, _wide
 
 
 def first_occurrences(keys: tf.Tensor) -> tf.Tensor:
@@ -77,7 +77,7 @@ class Entries:
     def of(
         x: Any, argument: str, numeric: bool = True, check_indices: bool = True
     ) -> Entries:
-        """Checks a `tf.SparseTensor`: its indices too, unless XLA will compile this."""
+        """Checks a `tf.SparseTensor`."""
         if numeric or x.dtype != tf.bool:
             _arguments.check_numeric(x.dtype, argument)
         if isinstance(x, Entries):
@@ -89,15 +89,13 @@ class Entries:
         known = x.shape.as_list()
         sizes = [x.dense_shape[a] if n is None else n for a, n in enumerate(known)]
         entries = Entries(x.indices, x.values, sizes)
-        if not check_indices or _compat.tracing_for_xla():
+        if not check_indices:
             return entries
-        inside = entries.in_range()
-        message = [
-            f"`{argument}` has an index out of range; each must be within",
-            x.dense_shape,
-        ]
-        with tf.control_dependencies([tf.Assert(tf.reduce_all(inside), message)]):
-            return entries.with_values(tf.identity(x.values))
+        inside = tf.reduce_all(entries.in_range())
+        message = (
+            f"`{argument}` has an index out of range; each must be within its shape"
+        )
+        return entries.with_values(_ops.check(inside, x.values, message=message))
 
     @property
     def dtype(self) -> tf.DType:
@@ -145,10 +143,7 @@ class Entries:
 
     def merged_values(self) -> tf.Tensor:
         """Each index's total at its first entry, and zero at its others."""
-        first = first_occurrences(self.indices)
-        if _compat.tracing_for_xla():  # Elsewhere an index out of range raises.
-            first = _wide.where(self.in_range(), first, -1)
-        return add_at(self.values, first)
+        return add_at(self.values, first_occurrences(self.indices))
 
     def totals(self) -> tf.Tensor:
         """`merged_values`, for a step that is linear in them and may meet inf or NaN.

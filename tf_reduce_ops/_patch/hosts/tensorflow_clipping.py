@@ -58,7 +58,12 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: Any = None) -> 
         require(x.shape.is_compatible_with(entry.shape))
     axes = arguments.axes(axes, x)
     exports_badly_if(not is_scalar and not clipping.is_one_per_slice(limit, x, axes))
-    return _like(t, clipping.clip_by_norm(entry, limit, axes, name or "clip_by_norm"))
+    name = name or "clip_by_norm"
+    if is_scalar or not isinstance(t, tf.IndexedSlices):
+        return _like(t, clipping.clip_by_norm(entry, limit, axes, name))
+    with tf.name_scope(name):  # Stock takes a limit for each stored row.
+        limit = clipping.bound(limit, "clip_norm")
+        return _like(t, clipping.clip_rows(entry, limit, axes))
 
 
 def _entries(t_list: Any) -> tuple[list[Any], Any]:
