@@ -55,7 +55,7 @@ def _seconds(call: Call, repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def _seconds_and_peak(call: Call) -> tuple[float, int]:
+def seconds_and_peak(call: Call) -> tuple[float, int]:
     # TensorFlow's allocator may keep what it frees, which then stays resident.
     tf = sys.modules.get("tensorflow")
     if tf:
@@ -101,7 +101,7 @@ def measure(case: Case) -> dict[str, Result]:
         if want is not None and name != "floor":
             ulp = error_in_ulp(value, np.ravel(want))
         del value
-        seconds, peak = _seconds_and_peak(call)
+        seconds, peak = seconds_and_peak(call)
         results[name] = Result(seconds, max(first - seconds, 0), peak, ulp)
 
     samples: dict[str, list[float]] = {name: [] for name in calls}

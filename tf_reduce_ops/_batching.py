@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_reduce_ops import _compat, _ops, _shapes
-from tf_reduce_ops._families import global_norms, segment_gradients
+from tf_reduce_ops._families import checks, global_norms, segment_gradients
 from tf_reduce_ops._families.fused import Call
 from tf_reduce_ops._inputs.segments import Segments
 from tf_reduce_ops._stock import marks
@@ -37,8 +37,10 @@ def _with_rank_of(y: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
 
 
 def _stacked_elements(batch: _compat.PforInput, count: int) -> list[tf.Tensor]:
-    batch.stack_inputs(range(count))
-    arrays = [batch.stacked_input(i) for i in range(count)]
+    """One that the examples share is not tiled, unless all are."""
+    if not any(x.is_stacked for x in batch.inputs[:count]):
+        batch.stack_inputs([0])
+    arrays = [x.t if x.is_stacked else x.t[None] for x in batch.inputs[:count]]
     # Arrays broadcast from the right, so each one's batch axis must be moved left.
     for i, j in itertools.permutations(range(count), 2):
         arrays[i] = _with_rank_of(arrays[i], arrays[j])
@@ -83,6 +85,7 @@ def _batch_map(op: _ops.MapOp, batch: _compat.PforInput) -> Any:
     # The kernels know one scale, and sum its gradient over the whole batch.
     if any(x.is_stacked or len(given.elements) > 1 for x in positions):
         return _batch_plainly(batch, lambda xs: Call.of(op, batch.op, xs).run_plainly())
+    batch.stack_inputs(range(op.elements))
     elements = _stacked_elements(batch, op.elements)
     x = elements[0]
 
@@ -112,15 +115,14 @@ def _batch_distances(batch: _compat.PforInput) -> Any:
     backward = batch.num_inputs == 4
     if backward:
         batch.stack_inputs([batch.get_attr("side"), 3])
-    sets = [x.t if x.is_stacked else x.t[None] for x in batch.inputs[:2]]
-    a, b = _with_rank_of(*sets), _with_rank_of(*sets[::-1])
+    a, b = _stacked_elements(batch, 2)
     if not backward:
         return _compat.stacked(_ops.distances(a, b, batch.unstacked_input(2)), True)
     side = batch.get_attr("side")
     y = _ops.distances_grad(
         a, b, batch.unstacked_input(2), batch.stacked_input(3), side
     )
-    return _compat.stacked(_shapes.reshape_like(y, sets[side]), True)
+    return _compat.stacked(_shapes.reshape_like(y, batch.stacked_input(side)), True)
 
 
 def _segments_of_batch(batch: _compat.PforInput) -> tuple[Segments, _shapes.Size]:
@@ -197,9 +199,14 @@ def _batch_check(batch: _compat.PforInput) -> Any:
     y = _ops.check(
         tf.reduce_all(batch.input(0)[0]),
         batch.stacked_input(1),
-        message=tf.compat.as_str(batch.get_attr("message")),
+        message=checks.message_of(batch),
     )
     return _compat.stacked(y, True)
+
+
+def _batch_remainder(batch: _compat.PforInput) -> Any:
+    options = {"order": batch.get_attr("order"), "message": checks.message_of(batch)}
+    return _compat.stacked(_ops.remainder(batch.stacked_input(0), **options), True)
 
 
 def _batch_stock_norm(batch: _compat.PforInput) -> Any:
@@ -254,6 +261,7 @@ for _type in ("TroDistances", "TroDistancesGrad"):
 for _type in ("TroSegmentReduce", "TroSegmentMap", "TroSegmentSlopes"):
     _register(_type, _batch_segments)
 _register("TroCheck", _batch_check)
+_register("TroRemainder", _batch_remainder)
 _register("TroFirstOccurrence", _batch_first_occurrence)
 _compat.register_batching_rule("EuclideanNorm", _batch_stock_norm)
 for _type in ("Svd", "XlaSvd"):

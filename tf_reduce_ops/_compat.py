@@ -6,7 +6,7 @@ import contextlib
 import copy
 import functools
 import sys
-import threading
+import weakref
 from collections.abc import Callable, Collection, Hashable, Iterator
 from types import FrameType
 from typing import Any
@@ -87,9 +87,20 @@ def inspect_added_functions(inspect: Callable[[Any], None]) -> None:
     _ops.Graph._add_function = inspect_and_add
 
 
-def in_replica_thread() -> bool:
-    """Whether a strategy has started this thread, to trace one replica's step."""
-    return isinstance(threading.current_thread(), mirrored_run._MirroredReplicaThread)
+def pass_to_replica_threads(name: str, value: Callable[[], Any]) -> None:
+    """Gives an attribute to each thread that a strategy starts to trace a replica.
+
+    `value` is called in the thread that starts it.
+    """
+    kind = mirrored_run._MirroredReplicaThread
+    initialize = kind.__init__
+
+    @functools.wraps(initialize)
+    def initialize_and_set(thread: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(thread, *args, **kwargs)
+        setattr(thread, name, value())
+
+    kind.__init__ = initialize_and_set
 
 
 def share_dispatch(api: Callable[..., Any], stand_in: Callable[..., Any]) -> None:
@@ -126,6 +137,19 @@ def localize_gradients(nodes: list[tf.Operation]) -> None:
         if name := custom_gradient_name(op):
             op._gradient_function = gradient_of(op)
             _ops._gradient_registry._registry.pop(name, None)
+
+
+def tie_gradient_to_graphs(node: tf.Operation) -> None:
+    """Has a custom gradient last as long as the graphs that are being traced.
+
+    Saving and control flow look it up by its name, so the registry keeps a weak entry.
+    """
+    if name := custom_gradient_name(node):
+        registry = _ops._gradient_registry._registry
+        rule = registry[name]["type"]
+        keep_with_graphs(rule)
+        registry[name] = {"type": weakref.proxy(rule), "location": None}
+        weakref.finalize(rule, registry.pop, name, None)
 
 
 def callback_of(node: tf.Operation) -> Callable[..., Any]:

@@ -64,16 +64,8 @@ segment_map = functools.partial(_add, "TroSegmentMap")
 segment_slopes = functools.partial(_add, "TroSegmentSlopes")
 check = functools.partial(_add, "TroCheck")
 """`check(condition, x, message=...)` is `x`, or an error that XLA does not drop."""
-
-
-@gradient("TroCheck")
-def _check_gradient(node: tf.Operation, upstream: Any) -> list[Any]:
-    """The gradient may be all that is computed."""
-    message = tf.compat.as_str(node.get_attr("message"))
-    return [
-        None,
-        check(node.inputs[0], tf.convert_to_tensor(upstream), message=message),
-    ]
+remainder = functools.partial(_add, "TroRemainder")
+"""`remainder(zero, order=..., message=...)` is zero, but that derivative raises."""
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ scaling alternate between the two, or have `opaque` between them.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -68,6 +69,13 @@ def _within(size: tf.Tensor, limit: float, step: float) -> tf.Tensor:
 def for_sums(size: tf.Tensor) -> tf.Tensor:
     """A factor by which any number of values up to `size` add and subtract safely."""
     return _within(size, 2.0**900, 2.0**100)
+
+
+def for_upstream(gradients: Sequence[tf.Tensor]) -> tf.Tensor:
+    """One factor, of at most 1, at which a formula can sum these float64 gradients."""
+    finite = [tf.where(tf.math.is_finite(g), tf.abs(g), _double(0)) for g in gradients]
+    peak = tf.reduce_max([tf.reduce_max(tf.stop_gradient(g)) for g in finite])
+    return tf.where(peak > _double(2.0**960), _double(2.0**-64), _double(1))
 
 
 def for_squares(size: tf.Tensor) -> tf.Tensor:

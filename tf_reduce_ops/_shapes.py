@@ -113,6 +113,18 @@ def kept_shape(x: tf.Tensor, axes: Any) -> list[Size] | tf.Tensor:
     return tf.where(is_reduced(x, axes), tf.ones_like(full), full)
 
 
+def broadcast_like(value: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """It fails at run time if `value` would enlarge `x`.
+
+    The gradient of `tf.broadcast_to` needs its shape argument as a constant, which
+    under XLA one that a loop or a branch has saved is not. That of a sum does not.
+    """
+    if x.shape.is_fully_defined() or (x.shape.rank or 0) > MOST_RUNS:
+        return broadcast(value, dims(x))
+    fits = tf.zeros_like(tf.broadcast_to(tf.stop_gradient(value), shape(x)))
+    return tf.ensure_shape(value + fits, x.shape)
+
+
 def broadcast(x: tf.Tensor, dims: list[Size] | tf.Tensor) -> tf.Tensor:
     """`tf.broadcast_to`, which with many axes must take them one at a time."""
     if not isinstance(dims, list) or len(dims) <= MOST_RUNS or x.shape.rank is None:

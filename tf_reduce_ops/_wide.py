@@ -7,7 +7,7 @@ absolute value overflow long before their results do.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,6 +82,25 @@ def largest_part(x: tf.Tensor) -> tf.Tensor:
     if not x.dtype.is_complex:
         return tf.abs(x)
     return tf.maximum(tf.abs(tf.math.real(x)), tf.abs(tf.math.imag(x)))
+
+
+def within_range(
+    linear: Callable[[list[tf.Tensor]], list[tf.Tensor]],
+    upstream: list[tf.Tensor],
+    inputs: Sequence[tf.Tensor],
+) -> list[tf.Tensor]:
+    """Calls a backward pass on `upstream`, shrunk if a sum of that might overflow.
+
+    Float64 has room to spare unless the pass is for `inputs` whose first is as wide.
+    """
+    if not (upstream and is_double(inputs[0].dtype)):
+        return linear(upstream)
+    factor = _scaling.for_upstream([largest_part(widen(g)) for g in upstream])
+
+    def times(x: tf.Tensor, by: tf.Tensor) -> tf.Tensor:
+        return cast(rescale(widen(x), by), x.dtype)
+
+    return [times(y, 1 / factor) for y in linear([times(g, factor) for g in upstream])]
 
 
 def divide(x: tf.Tensor, divisor: tf.Tensor) -> tf.Tensor:
@@ -162,6 +181,8 @@ class Normed:
     values: tf.Tensor
     norm: tf.Tensor
     scale: tf.Tensor | None = None
+    unscaled: tf.Tensor | None = None
+    """Beside a scale: the norm of the original values, which may have overflowed."""
 
     @classmethod
     def of(
@@ -182,7 +203,7 @@ class Normed:
             return cls(values, norm)
         factor = _scaling.to_one(norm)
         values = rescale(values, factor)
-        return cls(values, reduce(_ops.EUCLIDEAN_NORM, values, axes), factor)
+        return cls(values, reduce(_ops.EUCLIDEAN_NORM, values, axes), factor, norm)
 
     def true_norm(self) -> tf.Tensor:
         return self.norm if self.scale is None else self.norm / self.scale

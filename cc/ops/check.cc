@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cc/ops/cpu_kernel.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 
 namespace tro {
@@ -26,6 +27,22 @@ class HostCheckOp : public CheckedOp {
 
   std::string message_;
 };
+
+class HostRemainderOp : public tf::OpKernel {
+ public:
+  using OpKernel::OpKernel;
+  bool IsExpensive() override { return false; }
+  void Compute(tf::OpKernelContext* ctx) override {
+    ctx->set_output(0, ctx->input(0));
+  }
+};
+
+REGISTER_OP(kRemainderOp)
+    .Input("zero: double")
+    .Output("output: double")
+    .Attr("order: int >= 1")
+    .Attr("message: string")
+    .SetShapeFn(tf::shape_inference::UnchangedShape);
 
 REGISTER_OP(kCheckOp)
     .Input("condition: bool")
@@ -54,6 +71,12 @@ void RegisterCheckKernels() {
             .Build(),
         "tro::HostCheckOp", [](tf::OpKernelConstruction* ctx) -> tf::OpKernel* {
           return new HostCheckOp(ctx);
+        });
+    tf::kernel_factory::OpKernelRegistrar(
+        tf::KernelDefBuilder(kRemainderOp).Device(device).Build(),
+        "tro::HostRemainderOp",
+        [](tf::OpKernelConstruction* ctx) -> tf::OpKernel* {
+          return new HostRemainderOp(ctx);
         });
   }
 }

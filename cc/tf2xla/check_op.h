@@ -24,6 +24,14 @@ class CheckOp : public tf::XlaOpKernel {
   std::string message_;
 };
 
+class RemainderOp : public tf::XlaOpKernel {
+ public:
+  using XlaOpKernel::XlaOpKernel;
+  void Compile(tf::XlaOpKernelContext* ctx) override {
+    ctx->SetOutput(0, ctx->Input(0));
+  }
+};
+
 // Returns whether XLA accepted the call's target.
 bool RegisterCheckCall();
 

@@ -133,7 +133,8 @@ struct ScaledPowerSlopes : Stage {
 void PNormGrad(HloSlices& s) {
   SumPowers(s);
   s.Map(ScaledPowerSlopes{{}, {{}, s.parameter - 1}}, [&](auto& z) {
-    const Number level = Exp(Log(z.total) * (1 / s.parameter - 1));
+    const Number level = Select(
+        Abs(z.peak) < kInf, Exp(Log(z.total) * (1 / s.parameter - 1)), kNaN);
     const auto factor = FactorOf(s.arithmetic, z.given[0], level, Number(0));
     return Pack(z.x_scale, factor.first, factor.second);
   });

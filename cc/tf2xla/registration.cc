@@ -60,6 +60,7 @@ void RegisterSparseKernels() {
                       Always<SegmentOp>::Make);
   }
   RegisterXlaKernel(kCheckOp, {}, {}, Always<CheckOp>::Make);
+  RegisterXlaKernel(kRemainderOp, {}, {}, Always<RemainderOp>::Make);
   // Compiled, these would drop an id or give NaN where they otherwise raise.
   KeepFromAutoClustering({"SparseReduceSum", "SparseReduceMax",
                           kSegmentReduceOp, kSegmentMapOp, kSegmentSlopesOp,

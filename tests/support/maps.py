@@ -85,6 +85,7 @@ class MapRow:
     given: tuple = ()
     weights: int = 0  # How many of scale and offset it takes.
     takes_mask: bool = False
+    kinds: tuple = ()  # Of input that is not dense. See support/kinds.py.
     least_scale: float = 0  # Below this magnitude the error is absolute.
 
     def __call__(self, x, axis, *weights, where=None):
@@ -180,6 +181,7 @@ def _limiting(kind, fn, given, *limits):
         lambda x, _: limited(x, *limits),
         lambda x, g, _: limited_slopes(x, g, *limits),
         given=(given,),
+        kinds=("sparse", "ordered", "ragged" if kind == "l2_normalize" else "slices"),
     )
 
 
@@ -195,6 +197,7 @@ MAP_ROWS = [
         lambda x, mask: np.exp(log_shares(x, mask)),
         softmax_slopes,
         takes_mask=True,
+        kinds=("ragged", "segment"),
     ),
     MapRow(
         "log_softmax",
@@ -203,6 +206,7 @@ MAP_ROWS = [
         log_shares,
         log_softmax_slopes,
         takes_mask=True,
+        kinds=("ragged",),
     ),
     _limiting("l2_normalize", tro.l2_normalize, 0.0, 0, 1, 0),
     _limiting(

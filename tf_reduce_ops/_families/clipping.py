@@ -175,7 +175,8 @@ def clip_rows(
         """Gives each row what its group has, unless all rows share one value."""
         return tf.gather(value, tf.minimum(ids, tf.shape(value)[0] - 1))
 
-    clip = clipper(per_row(merged.norm), per_row(merged.scale), nan_if_negative(limit))
+    normed = Normed(wide, *map(per_row, (merged.norm, merged.scale, merged.unscaled)))
+    clip = clipper(normed, nan_if_negative(limit))
     return with_values(t, _wide.cast(clip(wide), x.dtype))
 
 
@@ -186,8 +187,7 @@ def _run(
     if not is_one_per_slice(limit, x, axes):
         with tf.name_scope(name or op.key):
             f = Folding(x, axes)
-            # This fails at run time if the limit would enlarge the result.
-            limit = _shapes.broadcast(limit, _shapes.dims(x))
+            limit = _shapes.broadcast_like(limit, x)
             call = Call(op, [f.elements(x)], f.axes, None, [f.elements(limit)])
             return f.restore(_limit_norm(call))
     if x.dtype.is_complex:
@@ -216,7 +216,7 @@ def _limit_norm(call: Call) -> tf.Tensor:
     normed = Normed.of(x, call.axes, double=_wide.is_double(call.x.dtype))
     limit = nan_if_negative(call.given[0])
     if call.op is _CLIP_BY_NORM:
-        result = clipper(normed.norm, normed.scale, limit)(x)
+        result = clipper(normed, limit)(x)
     else:
         floor = _wide.root(limit)
         small = normed.true_norm() < floor
@@ -226,32 +226,37 @@ def _limit_norm(call: Call) -> tf.Tensor:
     return _wide.cast(_wide.where(call.mask, result), call.x.dtype)
 
 
-def clipper(
-    norm: tf.Tensor, scale: tf.Tensor | None, limit: tf.Tensor
-) -> Callable[[tf.Tensor], tf.Tensor]:
-    """Clips tensors whose norm is `norm`, or `norm / scale` if there is a scale."""
-    true_norm = norm if scale is None else norm / scale
+def clipper(normed: Normed, limit: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Clips tensors whose norm is that of `normed`, whose values it does not read."""
+    norm, scale = normed.norm, normed.scale
     # Not `~(norm <= limit)`, which TensorFlow's graph optimiser makes false for NaN.
-    over = (true_norm > limit) | tf.math.is_nan(norm) | tf.math.is_nan(limit)
+    over = (normed.true_norm() > limit) | tf.math.is_nan(norm) | tf.math.is_nan(limit)
     # An infinite limit must not reach the branch that is not taken.
     limit = _wide.where(over, limit)
+    # As in the kernels, an infinite norm gives its slice a gradient of NaN. This is
+    # zero, and the root's derivative there is infinite.
+    is_odd = over & tf.math.is_inf(norm)
+    spoiler = _wide.where(is_odd, tf.sqrt(1 / _wide.where(is_odd, norm, 1)))
     if scale is None:
-        factor = _wide.where(over, _wide.divide(limit, norm), 1)
+        factor = _wide.where(over, _wide.divide(limit, norm), 1) + spoiler
         factor = _nan_unless_valid(factor, limit)
         return lambda x: _wide.cast(_wide.scale(_wide.widen(x), factor), x.dtype)
 
-    # An element far below the norm underflows when divided by it, though a large limit
-    # would bring it back. Such an element is multiplied by limit / norm instead.
+    # The derivative by a factor limit / n would be a sum of gradients times elements,
+    # which can overflow. With u = x / n, and with n0 and limit0 as constants,
+    #   x limit / n = (x - u (n - n0)) limit0 / n0 + u (limit - limit0).
+    # The two differences are zero, and each derivative by them has only a factor u.
+    fits = tf.math.is_finite(normed.unscaled)
+    growth = _wide.carrier(_wide.where(fits, normed.unscaled)) + spoiler
+    growth += _wide.carrier(_wide.where(~fits & tf.math.is_finite(norm), norm)) / scale
     exponent = _scaling.exponent(limit)
     mantissa = _wide.divide(limit * _scaling.power_of_two(-exponent), norm)
     exponent += _scaling.exponent(scale)
 
     def clip_part(x: tf.Tensor) -> tf.Tensor:
-        scaled = _wide.rescale(x, scale)
-        usual = Normed(scaled, norm, scale).with_norm(limit)
-        tiny = tf.abs(scaled) < like(2.0**-900, scaled)
-        direct = _scaling.multiply(_wide.where(tiny, x), mantissa, exponent)
-        return _nan_unless_valid(tf.where(tiny, direct, usual), limit)
+        unit = _wide.divide(_wide.rescale(x, scale), norm)
+        y = _scaling.multiply(x - unit * growth, tf.stop_gradient(mantissa), exponent)
+        return _nan_unless_valid(y + unit * _wide.carrier(limit), limit)
 
     def clip(x: tf.Tensor) -> tf.Tensor:
         clipped = _wide.map_parts(clip_part, _wide.widen(x))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import math
-import string
 from typing import Any
 
 import tensorflow as tf
@@ -13,10 +12,10 @@ from tf_reduce_ops import _arguments, _ops, _shapes, _wide
 from tf_reduce_ops._arguments import AxisLike, TensorLike
 from tf_reduce_ops._families import fused
 from tf_reduce_ops._families.fused import Call, pull_back
+from tf_reduce_ops._families.shared_cosines import shared_cosine_gradients
 from tf_reduce_ops._folding import Folding
 
 _COSINE, _COSINE_GRAD = _ops.TABLE["cosine"], _ops.MAPS["cosine_grad"]
-_UNIT, _UNIT_GRAD = _ops.MAPS["l2_normalize"], _ops.MAPS["l2_normalize_grad"]
 
 
 def cosine_similarity(
@@ -90,21 +89,9 @@ def cdist(
             f"`a` has shape {a.shape} and `b` has shape {b.shape}; they must be"
             " [..., n, d] and [..., m, d]"
         )
-    if b.shape.rank == 2 and (a.shape.rank or 0) > 2:  # One set serves the whole batch.
-        *points, depth = _shapes.sizes(a)
-        rows = _shapes.reshape(a, [_shapes.product(points), depth])
-        return _shapes.reshape(
-            cdist(rows, b, order, name), [*points, _shapes.sizes(b)[0]]
-        )
-    if a.shape.rank == 2 and (b.shape.rank or 0) > 2:
-        return tf.linalg.matrix_transpose(cdist(b, a, order, name))
-    dtype = a.dtype
-    if not _same_shape(a.shape[:-2], b.shape[:-2]):
+    if a.shape[:-2] != b.shape[:-2]:
         _broadcast_shape(a.shape[:-2], b.shape[:-2], a, b)
-        a, b = _fit_to_be_summed(a, b, a.shape[:-2], b.shape[:-2])
-        batch = tf.broadcast_dynamic_shape(tf.shape(a)[:-2], tf.shape(b)[:-2])
-        a, b = (_with_batch(x, batch) for x in (a, b))
-    return _wide.cast(_ops.distances(a, b, _ops.double(order), name=name), dtype)
+    return _ops.distances(a, b, _ops.double(order), name=name)
 
 
 def _float_pair(a: TensorLike, b: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
@@ -142,94 +129,36 @@ def _broadcast_shape(
         ) from None
 
 
-def _with_batch(x: tf.Tensor, batch: tf.Tensor) -> tf.Tensor:
-    y = tf.broadcast_to(x, tf.concat([batch, tf.shape(x)[-2:]], 0))
-    if y.shape.rank is not None and x.shape.rank is not None:
-        y.set_shape(y.shape[:-2] + x.shape[-2:])
-    return y
-
-
-def _fit_to_be_summed(
-    a: tf.Tensor, b: tf.Tensor, first: tf.TensorShape, second: tf.TensorShape
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The gradient of a broadcast is a sum, whose terms must not have 16 bits."""
-    if a.dtype.size > 2 or first == second:
-        return a, b
-    return tf.cast(a, tf.float32), tf.cast(b, tf.float32)
-
-
 @_ops.gradient(_COSINE.type)
-def _cosine_gradient(node: tf.Operation, upstream: Any) -> list[Any]:
+def _cosine_gradient(node: tf.Operation, given: Any) -> list[Any]:
     a, b, axes, *masks = node.inputs
-    upstream = tf.convert_to_tensor(upstream)
+    upstream = tf.convert_to_tensor(given)
     if not node.get_attr("keep_dims"):
         upstream = _with_axes_back(upstream, a, b, axes)
-    reduced = _all_pairs_axes(a, b, axes)
-    if reduced is not None and not masks:
-        return [*_all_pairs_gradients(a, b, reduced, upstream), None]
-    pair = _fit_to_be_summed(a, b, a.shape, b.shape)
-    call = Call(_COSINE_GRAD, pair, axes, None, [upstream], (), next(iter(masks), None))
-    gradients = [
-        _wide.cast(fused.sum_to(g, x), x.dtype) if fused.is_wanted(node, i) else None
-        for i, (g, x) in enumerate(zip(call.run(), (a, b), strict=True))
-    ]
+
+    def of_each_pair() -> list[tf.Tensor]:
+        call = Call(_COSINE_GRAD, [a, b], axes, None, [upstream], (), *masks)
+        return list(map(fused.sum_to, call.run(), (a, b)))
+
+    def of_sums() -> list[tf.Tensor]:
+        return shared_cosine_gradients(a, b, axes, upstream)
+
+    if masks or _same_shape(a.shape, b.shape):  # Only padding on a GPU has a mask.
+        gradients = of_each_pair()
+    elif a.shape.is_compatible_with(b.shape):
+        gradients = tf.cond(_is_same_size(a, b), of_each_pair, of_sums)
+    else:
+        gradients = of_sums()
     return gradients + [None] * (len(node.inputs) - 2)
 
 
-def _all_pairs_axes(a: tf.Tensor, b: tf.Tensor, axes: Any) -> tuple[int, ...] | None:
-    """The reduced axes, if each input is known to broadcast, and along others only."""
-    if a.shape.rank is None or b.shape.rank is None:
-        return None
-    rank = max(a.shape.rank, b.shape.rank)
-    reduced = _arguments.known_axes(axes, rank)
-    of_a, of_b = (_single_axes(x, rank) for x in (a, b))
-    if not (isinstance(reduced, tuple) and of_a - of_b and of_b - of_a):
-        return None
-    return None if (of_a ^ of_b) & {*reduced} or rank > 26 else reduced
-
-
-def _single_axes(x: tf.Tensor, rank: int) -> set[int]:
-    sizes = [1] * (rank - x.shape.rank) + x.shape.as_list()
-    return {axis for axis, size in enumerate(sizes) if size == 1}
-
-
-def _all_pairs_gradients(
-    a: tf.Tensor, b: tf.Tensor, axes: tuple[int, ...], upstream: tf.Tensor
-) -> list[tf.Tensor]:
-    """A matrix product sums over the other input, so no broadcast is written."""
-    rank = max(a.shape.rank, b.shape.rank)
-    letters = string.ascii_lowercase[:rank]
-
-    def without(x: tf.Tensor, single: set[int]) -> tuple[tf.Tensor, str]:
-        sizes = [1] * (rank - x.shape.rank) + _shapes.sizes(x)
-        others = [axis for axis in range(rank) if axis not in single]
-        named = "".join(letters[axis] for axis in others)
-        return _shapes.reshape(x, [sizes[axis] for axis in others]), named
-
-    of_a, of_b = (_single_axes(x, rank) for x in (a, b))
-    weights, of_pairs = without(_wide.widen(upstream), {*axes} | (of_a & of_b))
-    sides = [without(_wide.widen(x), single) for x, single in [(a, of_a), (b, of_b)]]
-    calls = [
-        Call(
-            _UNIT,
-            [x],
-            tuple(named.index(letters[i]) for i in axes if letters[i] in named),
-            None,
-            [_ops.double(0.0)],
-        )
-        for x, named in sides
+def _is_same_size(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """Whether neither is broadcast."""
+    shape = tf.broadcast_dynamic_shape(tf.shape(a), tf.shape(b))
+    sizes = [
+        tf.reduce_prod(tf.cast(x, tf.int64)) for x in (shape, tf.shape(a), tf.shape(b))
     ]
-    gradients = []
-    for own, other, x in [(0, 1, a), (1, 0, b)]:
-        equation = f"{of_pairs},{sides[other][1]}->{sides[own][1]}"
-        pulls = tf.einsum(equation, weights, calls[other].run()[0])
-        backward = dataclasses.replace(
-            calls[own], op=_UNIT_GRAD, elements=[calls[own].x, pulls]
-        )
-        gradients.append(
-            tf.reshape(_wide.cast(backward.run()[0], x.dtype), tf.shape(x))
-        )
-    return gradients
+    return tf.equal(sizes[0], sizes[1]) & tf.equal(sizes[0], sizes[2])
 
 
 def _with_axes_back(y: tf.Tensor, a: tf.Tensor, b: tf.Tensor, axes: Any) -> tf.Tensor:
@@ -237,6 +166,11 @@ def _with_axes_back(y: tf.Tensor, a: tf.Tensor, b: tf.Tensor, axes: Any) -> tf.T
         return tf.reshape(
             y, _shapes.vector(_shapes.kept_shape(a, _arguments.axes(axes, a)))
         )
+    ranks = a.shape.rank, b.shape.rank, y.shape.rank
+    if None not in ranks:
+        known = _arguments.known_axes(axes, max(ranks[:2]))
+        if isinstance(known, tuple):
+            return functools.reduce(tf.expand_dims, sorted(known), y)
     shape = tf.broadcast_dynamic_shape(tf.shape(a), tf.shape(b))
     return tf.reshape(y, tf.where(_shapes.are_among(axes, tf.size(shape)), 1, shape))
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _shapes
+from tf_reduce_ops import _arguments, _ops, _shapes, _wide
 from tf_reduce_ops._folding import Folding
 from tf_reduce_ops._inputs.members import Members
 from tf_reduce_ops._inputs.segments import Segments
@@ -120,13 +120,17 @@ def pull_back(
         tape.watch(copies)
         results = fn(copies)
     used = [i for i, g in enumerate(upstream) if g is not None]
-    gradients = tape.gradient(
-        [results[i] for i in used],
-        copies,
-        [tf.convert_to_tensor(upstream[i]) for i in used],
-        unconnected_gradients="zero",
+
+    def pull(weights: list[tf.Tensor]) -> list[tf.Tensor]:
+        outputs = [results[i] for i in used]
+        gradients = tape.gradient(
+            outputs, copies, weights, unconnected_gradients="zero"
+        )
+        return list(map(tf.convert_to_tensor, gradients))
+
+    return _wide.within_range(
+        pull, [tf.convert_to_tensor(upstream[i]) for i in used], arrays
     )
-    return list(map(tf.convert_to_tensor, gradients))
 
 
 def is_wanted(node: Any, index: int) -> bool:

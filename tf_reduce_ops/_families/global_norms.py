@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _scaling, _wide
+from tf_reduce_ops import _arguments, _compat, _ops, _scaling, _shapes, _wide
 from tf_reduce_ops._arguments import TensorLike
 from tf_reduce_ops._families.clipping import bound, clipper, nan_if_negative
 from tf_reduce_ops._families.fused import pull_back
@@ -21,6 +21,11 @@ from tf_reduce_ops._inputs.indexed_slices import (
 )
 from tf_reduce_ops._inputs.sparse.entries import is_sparse
 from tf_reduce_ops._sparsify.clipping import with_clipped
+
+_CLIP_GRAD, _NORM_GRAD = (
+    _ops.MAPS["clip_by_norm_grad"],
+    _ops.MAPS["euclidean_norm_grad"],
+)
 
 
 def global_norm(t_list: Iterable[Any], name: str | None = None) -> tf.Tensor:
@@ -155,19 +160,23 @@ def run_plainly(
     tensors = list(map(prepare, originals))
     measured = tensors[: len(tensors) - (node.get_attr("unmeasured") if clips else 0)]
     dtype = node.get_attr("out_type")
-    norm = true_norm = _joint_norm(measured, dtype)
+    norm = true_norm = unscaled = _joint_norm(measured, dtype)
     scale = None
     if dtype == tf.float64:  # The norm itself may have overflowed.
         scale = _scaling.to_one(norm)
         norm = _joint_norm(
             [_wide.rescale(_wide.widen(x), scale) for x in measured], dtype
         )
-        true_norm = _wide.unscale(norm, scale)
+        true_norm = tf.where(
+            tf.math.is_finite(unscaled), unscaled, _wide.unscale(norm, scale)
+        )
     if not clips:
         return [tf.cast(true_norm, dtype)]
     if node.type == "TroClipByGlobalNorm":
         norm = _wide.where(tf.math.is_finite(norm), norm, math.nan)
-    clip = clipper(norm, scale, nan_if_negative(inputs[-1]))
+    clip = clipper(
+        _wide.Normed(norm, norm, scale, unscaled), nan_if_negative(inputs[-1])
+    )
     pairs = zip(tensors[first:], originals[first:], strict=True)
     return [
         *(_wide.cast(clip(x), t.dtype) for x, t in pairs),
@@ -189,7 +198,46 @@ def _joint_norm(tensors: Sequence[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
     return _ops.EUCLIDEAN_NORM(tf.stack(norms) if norms else tf.zeros(0, tf.float64), 0)
 
 
+def _gradient_as_one_tensor(node: Any, upstream: Sequence[Any]) -> list[tf.Tensor]:
+    """For a list that is clipped by its own norm, by the dense backward ops."""
+    *tensors, limit = node.inputs
+    dtypes = {x.dtype for x in tensors}
+    # The two terms of a 16-bit gradient may overflow where their sum does not.
+    dtype = tf.float64 if tf.float64 in dtypes else tf.float32
+
+    def joined(arrays: Sequence[Any]) -> tf.Tensor:
+        return tf.concat(
+            [
+                tf.reshape(_wide.cast(tf.convert_to_tensor(x), dtype), [-1])
+                for x in arrays
+            ],
+            0,
+        )
+
+    x = joined(tensors)
+    if node.type == "TroClipByGlobalNorm":
+        is_finite = tf.math.is_finite(_ops.ABS_MAX(tf.stop_gradient(x), (0,)))
+        limit *= _wide.where(is_finite, _wide.like(1, limit), math.nan)
+    options = (0,), None, [limit], (), None
+    slopes, of_limit = _CLIP_GRAD([x, joined(upstream[:-1])], *options)
+    slopes += _NORM_GRAD([x], (0,), None, [upstream[-1]], (), None)[0]
+    pieces = tf.split(slopes, [tf.size(t, tf.int64) for t in tensors], num=len(tensors))
+    return [
+        *(
+            _shapes.reshape_like(_wide.cast(piece, t.dtype), t)
+            for piece, t in zip(pieces, tensors, strict=True)
+        ),
+        tf.reshape(of_limit, []),
+    ]
+
+
 def _gradient(node: tf.Operation, *upstream: Any) -> list[tf.Tensor]:
+    is_whole = node.type != "TroGlobalNorm" and not (
+        node.get_attr("Tmeasured") or node.get_attr("unmeasured")
+    )
+    # XLA fuses the formula, and would write the joined tensors out.
+    if is_whole and not _compat.tracing_for_xla():
+        return _gradient_as_one_tensor(node, upstream)
     # Without clipping, a tensor's gradient has one term, which its backward op gives.
     prepare = tf.identity if node.type == "TroGlobalNorm" else _wide.widen
     return pull_back(lambda xs: run_plainly(node, xs, prepare), node.inputs, upstream)

@@ -127,15 +127,17 @@ class Derivative:
         """In differentiable ops."""
         dtype = _wide.wide_dtype(s.x.dtype) if self.op.complex_results else tf.float64
         upstream = [_wide.cast(g, dtype) for g in upstream]
-        if isinstance(s.axes, Segments):
-            return self._by_rule_on_members(s, upstream)
+        on = self._on_members if isinstance(s.axes, Segments) else self._on_axes
+        return on(s, upstream)
+
+    def _on_axes(self, s: Slices, upstream: list[tf.Tensor]) -> tf.Tensor:
         f = Folding(s.x, s.axes)
         mask = None if s.mask is None else f.elements(s.mask)
         folded = dataclasses.replace(s, x=f.elements(s.x), axes=f.axes, mask=mask)
         slopes = self.rule(folded, *map(f.per_slice, upstream))
         return f.restore(where(mask, _wide.cast(slopes, s.x.dtype)))
 
-    def _by_rule_on_members(self, s: Slices, upstream: list[tf.Tensor]) -> tf.Tensor:
+    def _on_members(self, s: Slices, upstream: list[tf.Tensor]) -> tf.Tensor:
         members = Members.of(s.axes, s.x)
         is_sparse_product = self.op is _ops.PROD and members.weights is not None
         if is_sparse_product:
@@ -144,10 +146,11 @@ class Derivative:
         each = dataclasses.replace(s, x=members.x, axes=members, mask=members.mask)
         slopes = _wide.cast(self.rule(each, *map(members.spread, upstream)), s.x.dtype)
         if is_sparse_product:
-            # A sparse zero passes nothing to the other factors, even beside inf or NaN.
+            # A sparse zero passes nothing to the other factors, whatever comes.
             zeros = ~_wide.is_nonzero(each.x)
             alone = each.count_true(zeros) - tf.cast(zeros, tf.float64) < 0.5
-            slopes = where(alone | _wide.is_finite(slopes), slopes)
+            has_odd = each.count_true(~_wide.is_finite(each.x)) > 0
+            slopes = where(alone | has_odd | _wide.is_finite(slopes), slopes)
         return members.of_given_rows(where(each.mask, slopes))
 
 

@@ -7,14 +7,20 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _compat, _ops, _scaling, _shapes, _wide
+from tf_reduce_ops import (
+    _arguments,
+    _ops,
+    _padding,
+    _scaling,
+    _shapes,
+    _singular,
+    _wide,
+)
 from tf_reduce_ops._arguments import TensorLike
 from tf_reduce_ops._families.norms import reduce_euclidean_norm, vector_norm
-from tf_reduce_ops._inputs.driver import Operand, operand
+from tf_reduce_ops._inputs.driver import Operand, map_elements, operand
 
 _MATRIX_ORDERS = ("euclidean", "fro", "nuc", 1, 2, math.inf)
-_NOISE = 2.0**-44
-"""Singular values are equal if they differ by this share of the largest, or less."""
 
 
 def norm(
@@ -90,11 +96,21 @@ def norm(
 
 
 def _largest_sum(x: Operand, along: int, among: int) -> tf.Tensor:
-    # Sums rounded to 16 bits would often tie, and so share the gradient.
+    # Sums rounded to the input's dtype would often tie, and so share the gradient.
     real = x.dtype.real_dtype
-    wide = tf.float32 if real.is_floating and real.size == 2 else real
-    sums = vector_norm(x, 1, along, True, dtype=wide)
-    return vector_norm(sums, math.inf, among, True, dtype=real)
+    sums = vector_norm(x, 1, along, True, dtype=real if real.is_integer else tf.float64)
+    leaders = None
+    if _wide.is_double(x.dtype):  # So would all that overflow.
+        shrink = _ops.double(2.0**-64)
+        small = map_elements(lambda y: _wide.scale(tf.stop_gradient(y), shrink), x)
+        small = vector_norm(small, 1, along, True)
+        largest = vector_norm(small, math.inf, among, True)
+        leaders = (
+            (largest < 1.0)
+            | tf.logical_not(tf.math.is_finite(largest))
+            | tf.equal(small, largest)
+        )
+    return vector_norm(sums, math.inf, among, True, where=leaders, dtype=real)
 
 
 def _of_singular_values(x: Operand, axes: tuple[int, ...], total: bool) -> tf.Tensor:
@@ -111,63 +127,21 @@ def _of_singular_values(x: Operand, axes: tuple[int, ...], total: bool) -> tf.Te
     ordinary = tf.math.is_finite(peak) & (peak > 0)
     factor = _scaling.to_one(peak)
     matrices = _as_last(_wide.rescale(_wide.where(ordinary, wide), factor), axes)
+    if x.shape.rank is None:
+        rows, columns = (tf.shape(matrices)[a] for a in (-2, -1))
+        matrices = _shapes.reshape(matrices, [tf.size(peak), rows, columns])
+    batch = _shapes.sizes(matrices)[:-2]
+    matrices = _padding.at_bounds(matrices)
     if x.dtype.is_complex:
         # XLA decomposes only real matrices. This one has each singular value twice.
         a, b = tf.math.real(matrices), tf.math.imag(matrices)
         matrices = tf.concat([tf.concat([a, -b], -1), tf.concat([b, a], -1)], -2)
-    norms = _nuclear_or_spectral(matrices, total)
+    norms = _singular.nuclear_or_spectral(matrices, total)
+    norms = _padding.cut(norms, batch)
     if total and x.dtype.is_complex:
         norms /= 2
     norms = _wide.unscale(tf.reshape(norms, tf.shape(peak)), factor)
     return _wide.cast(tf.where(ordinary, norms, peak), x.dtype.real_dtype)
-
-
-def _nuclear_or_spectral(x: tf.Tensor, total: bool) -> tf.Tensor:
-    """Of real float64 matrices in the last two axes.
-
-    TensorFlow's second derivatives are wrong where singular values repeat. So the
-    values come with their expansion to second order in a change that is itself zero.
-    """
-    values, u, v = map(tf.stop_gradient, _decompose(tf.stop_gradient(x)))
-    change = _wide.carrier(x)
-    left, right = change @ v, tf.matmul(change, u, transpose_a=True)
-    inner = tf.matmul(u, left, transpose_a=True)
-    mirrored = tf.linalg.matrix_transpose(inner)
-    outer = [left - u @ inner, right - v @ mirrored]
-
-    largest = _ops.ABS_MAX(values, (-1,), True)
-    noise = _NOISE * largest
-
-    def over(terms: tf.Tensor, divisors: tf.Tensor) -> tf.Tensor:
-        clear = tf.abs(divisors) > noise[..., None]
-        return _wide.divide(terms, _wide.where(clear, divisors))
-
-    own, other = values[..., None, :], values[..., None]
-    pairs = over(tf.square(inner - mirrored), 4 * (own + other))
-    if not total:  # In the sum of all values, these terms cancel.
-        pairs += over(tf.square(inner + mirrored), 4 * (own - other))
-    terms = [pairs, *(over(tf.square(part), 2 * own) for part in outer)]
-    changes = tf.linalg.diag_part(inner) + sum(tf.reduce_sum(t, -2) for t in terms)
-    if total:
-        return _ops.SUM(values + _wide.where(values > noise, changes), (-1,))
-    ties = values >= largest - noise
-    return largest[..., 0] + _wide.where(
-        largest[..., 0] > 0, _ops.MEAN(changes, (-1,), mask=ties)
-    )
-
-
-def _decompose(x: tf.Tensor) -> Sequence[tf.Tensor]:
-    """As `tf.linalg.svd`, which under XLA would stop at an error of 1e-6."""
-    if not _compat.tracing_for_xla() or x.shape.rank is None:
-        return tf.linalg.svd(x)
-    *batch, rows, columns = _shapes.sizes(x)
-    count = _shapes.minimum(rows, columns)
-    results = _compat.svd(x, max_iter=100, epsilon=2.0**-48, precision_config="")
-    # That op gives square factors, and says nothing of their shapes.
-    return [
-        _shapes.reshape(y[..., :count], [*batch, *length, count])
-        for y, length in zip(results, [[], [rows], [columns]], strict=True)
-    ]
 
 
 def _as_last(x: tf.Tensor, axes: tuple[int, ...]) -> tf.Tensor:

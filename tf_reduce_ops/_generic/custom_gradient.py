@@ -60,4 +60,6 @@ def with_gradient(
     results = call(*inputs)
     if is_transient:
         _compat.localize_gradients([results[0].op])
+    elif tf.is_symbolic_tensor(results[0]):
+        _compat.tie_gradient_to_graphs(results[0].op)
     return results

@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _wide
-from tf_reduce_ops._inputs.segments import Segments
+from tf_reduce_ops import _arguments, _ops, _shapes
 from tf_reduce_ops._inputs.sparse import entries as _sparse
 
 Entry: TypeAlias = "tf.Tensor | tf.IndexedSlices | _sparse.Entries"
@@ -80,17 +79,8 @@ def merged_values(entry: Entry) -> tf.Tensor:
 
 def merge_rows(values: tf.Tensor, firsts: tf.Tensor) -> tf.Tensor:
     """Each index's total in its first row, and zeros in its others, in float64."""
-    # The op reduces a matrix, with a segment for each row.
-    shape = tf.shape(values)
-    rows = values.shape[0] if values.shape.rank and values.shape[0] else shape[0]
-    matrix = tf.reshape(values, [rows, tf.reduce_prod(shape[1:])])
-    dtype = _wide.wide_dtype(values.dtype)
-    totals = Segments("ids", firsts, rows).reduce(
-        _ops.SUM, matrix, dtype, accuracy_bits=32
-    )
-    totals = tf.reshape(totals, shape)
-    totals.set_shape(values.shape)
-    return totals
+    totals = _sparse.sum_rows(values, firsts, _shapes.sizes(firsts)[0])
+    return tf.ensure_shape(totals, values.shape)
 
 
 def first_rows(entry: tf.IndexedSlices) -> tf.Tensor:

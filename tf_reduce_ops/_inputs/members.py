@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _ops, _shapes, _wide
+from tf_reduce_ops import _ops, _wide
 from tf_reduce_ops._inputs.segments import Segments
 from tf_reduce_ops._inputs.sparse import entries
 from tf_reduce_ops._wide import where
@@ -36,15 +36,17 @@ class Members(_ops.Groups):
             return cls(segments, x, ids)
         firsts = entries.first_occurrences(segments.groups)
         ids = where(tf.equal(firsts, tf.range(tf.size(firsts))), ids, -1)
-        ones = tf.ones_like(ids, tf.float64)
-        zeros = segments.length() - entries.add_at(ones, ids, count)
-        totals = entries.add_at(x if x.dtype.is_integer else _wide.widen(x), firsts)
+        ones = tf.ones_like(ids, tf.float32)
+        zeros = segments.length() - entries.add_at(ones, ids, count, tf.float64)
+        totals = entries.add_at(
+            x, firsts, dtype=None if x.dtype.is_integer else _wide.wide_dtype(x.dtype)
+        )
         own = tf.cast(tf.range(count), tf.int64)
         return cls(
             segments,
             tf.pad(totals, [[0, count], [0, 0]]),
             tf.concat([ids, where(zeros > 0, own, -1)], 0),
-            tf.concat([ones, zeros], 0)[:, None],
+            tf.concat([_wide.widen(ones), zeros], 0)[:, None],
             firsts,
         )
 
@@ -84,5 +86,8 @@ class Members(_ops.Groups):
                 factors = self.weights if op is _ops.SUM else tf.sqrt(self.weights)
                 x = _wide.scale(_wide.widen(x), factors)
             if op.key == "std":  # Rules take it only of `self.x`, whose zeros are 0.
-                segments, x = self.segments, x[: _shapes.sizes(self.firsts)[0]]
+                segments, x = (
+                    self.segments,
+                    tf.gather(x, tf.range(tf.size(self.firsts))),
+                )
         return self.spread(segments.reduce(op, x, dtype, parameter, accuracy_bits))

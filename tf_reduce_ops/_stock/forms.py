@@ -80,7 +80,7 @@ def _segment_reduce(
     if stock_empty and kind in ("mean", "max", "min") and not out_type.is_integer:
         empty = 0 if kind == "mean" else float(getattr(out_type, _OTHER_END[kind]))
         results = [_wide.where(s.count(tf.int32) > 0, results[0], empty)]
-    return [_rounded(s.split(y)[1], out_type) for y in results]
+    return [_rounded(s.of_segments(y), out_type) for y in results]
 
 
 def _segment_map(
@@ -102,7 +102,7 @@ def _segment_map(
         segments = segments.used(x) if is_shared else segments
         s = SegmentSlices.of(segments, tf.cast(x, work_dtype(x.dtype)))
         y = maps.FORMS[kind](s, *map(s.spread, given))
-        return tf.cast(s.split(y)[0], x.dtype), []
+        return tf.cast(s.of_elements(y), x.dtype), []
     parameter = tf.convert_to_tensor(parameter, tf.float64)
     call = Call(_ops.MAPS[kind], [x, *upstream], segments, parameter, given)
     y, *others = (
@@ -136,6 +136,11 @@ def _check(condition: tf.Tensor, x: tf.Tensor, message: str) -> tf.Tensor:
     if not (x.dtype.is_floating or x.dtype.is_complex):
         return x
     return x * _wide.where(condition, _wide.like(1, x), math.nan)
+
+
+def _remainder(zero: tf.Tensor, order: int, message: str) -> tf.Tensor:
+    """Stock ops cannot raise for one derivative alone, so that is NaN."""
+    return tf.pow(tf.abs(zero), order - 0.5)
 
 
 def _cosine(
@@ -269,6 +274,7 @@ def register() -> None:
         "TroSegmentMap": _segment_map,
         "TroSegmentSlopes": _segment_slopes,
         "TroCheck": _check,
+        "TroRemainder": _remainder,
         "TroFirstOccurrence": _first_occurrence,
     }
     for key, op in _ops.TABLE.items():

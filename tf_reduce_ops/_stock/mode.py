@@ -13,6 +13,8 @@ from tf_reduce_ops._stock import marks
 
 _threads: list[int] = []
 """Each thread that is inside `stock_ops`, as many times as it has entered."""
+_INHERITED = "_tf_reduce_ops_stock_ops"
+"""The attribute of a replica's thread that says whether its starter was inside."""
 
 
 class _State(threading.local):
@@ -25,7 +27,10 @@ _state = _State()
 def is_on() -> bool:
     return _state.exporting or (
         bool(_threads)
-        and (threading.get_ident() in _threads or _compat.in_replica_thread())
+        and (
+            threading.get_ident() in _threads
+            or getattr(threading.current_thread(), _INHERITED, False)
+        )
     )
 
 
@@ -73,6 +78,7 @@ def stock_ops() -> Iterator[None]:
 def _keep_traces_apart() -> None:
     """Called at the first use, so that other programs pay nothing."""
     _compat.key_traces_by(lambda: is_on() and "stock_ops")
+    _compat.pass_to_replica_threads(_INHERITED, is_on)
     _compat.inspect_added_functions(_refuse_our_ops)
 
 

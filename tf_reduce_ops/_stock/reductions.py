@@ -63,9 +63,24 @@ def _prod(s: Slices, dtype: tf.DType) -> tf.Tensor:
     return _joined(results)
 
 
-def _largest(s: Slices, x: tf.Tensor) -> tf.Tensor:
+def _peak(s: Slices, x: tf.Tensor) -> tf.Tensor:
+    """The maximum, with no gradient."""
     best = where(s.any(x > -math.inf), s.max(x), -math.inf)
-    return where(~s.any(tf.not_equal(x, x)), best, math.nan)
+    return tf.stop_gradient(where(~s.any(tf.not_equal(x, x)), best, math.nan))
+
+
+def _mean_of(s: Slices, flags: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
+    """For elements that are not finite, which then share the gradient of a result."""
+    flags = flags if s.mask is None else flags & s.mask
+    return slices.over(s.sum(where(flags, x)), s.sum(tf.cast(flags, x.dtype)))
+
+
+def _largest(s: Slices, x: tf.Tensor) -> tf.Tensor:
+    nans = tf.not_equal(x, x)
+    has_nan, has_value = s.any(nans), s.any(x > -math.inf)
+    odd = _mean_of(s, nans | ~(has_nan | has_value), x)
+    odd = where(s.count(x.dtype) > 0, odd, -math.inf)
+    return tf.where(has_value & ~has_nan, s.max(where(~nans, x)), odd)
 
 
 def _max(s: Slices, dtype: tf.DType) -> tf.Tensor:
@@ -81,8 +96,15 @@ def _scaled_variances(
 ) -> list[tuple[tf.Tensor, tf.Tensor]]:
     """For each part: its variance in some unit squared, and that unit."""
     freedom = tf.maximum(s.count(dtype) - tf.cast(ddof, dtype), tf.zeros([], dtype))
+
+    def over_freedom(squares: tf.Tensor) -> tf.Tensor:
+        """With no freedom the result is NaN or inf, and has a zero gradient."""
+        usual = squares / where(freedom > 0, freedom, 1)
+        is_free = (freedom > 0) & tf.ones_like(squares, tf.bool)
+        return tf.where(is_free, usual, tf.stop_gradient(squares / freedom))
+
     return [
-        (s.sum(tf.square(deviations)) / freedom, scale.inverse)
+        (over_freedom(s.sum(tf.square(deviations))), scale.inverse)
         for deviations, scale in map(s.deviations, s.parts(dtype))
     ]
 
@@ -109,14 +131,11 @@ def log_of_total(s: Slices, gaps: tf.Tensor) -> tf.Tensor:
 
 def _logsumexp(s: Slices, dtype: tf.DType) -> tf.Tensor:
     x = tf.cast(s.x, dtype)
-    peak = tf.stop_gradient(_largest(s, x))
-    finite = tf.abs(peak) < math.inf
-    gaps = where(finite, s.keep(x, -math.inf) - where(finite, peak), -math.inf)
-    # The mean of the infinite elements is infinite, and they share its gradient.
-    winners = s.keep(x, -math.inf) * 0.5 > dtype.max
-    shares = slices.over(tf.cast(winners, dtype), s.sum(tf.cast(winners, dtype)))
-    slopes = where(winners, x) * shares
-    return tf.where(peak > dtype.max, s.sum(slopes), peak + log_of_total(s, gaps))
+    peak = _peak(s, x)
+    counts = (tf.abs(peak) < math.inf) | tf.not_equal(peak, peak)
+    gaps = where(counts, s.keep(x, -math.inf) - where(counts, peak), -math.inf)
+    infinite = _mean_of(s, x * 0.5 > dtype.max / 2, x)
+    return tf.where(~counts & (peak > 0), infinite, peak + log_of_total(s, gaps))
 
 
 def _abs_sum(s: Slices, dtype: tf.DType) -> tf.Tensor:
@@ -132,10 +151,13 @@ def _abs_min(s: Slices, dtype: tf.DType) -> tf.Tensor:
 
 
 def _count_nonzero(s: Slices, dtype: tf.DType) -> tf.Tensor:
-    sizes = magnitudes(s.parts(dtype))
+    parts = s.parts(dtype)
+    sizes = tf.stop_gradient(magnitudes(parts))
     count = tf.cast(s.sum(tf.cast(is_nonzero(sizes), tf.int32)), dtype)
     # This brings NaN to the result, and a zero gradient to the input.
-    return count + s.sum(where(tf.not_equal(sizes, sizes), sizes))
+    return count + s.sum(
+        where(tf.not_equal(sizes, sizes), sizes) + where(sizes < 0, parts[0])
+    )
 
 
 def _p_norm(s: Slices, dtype: tf.DType, order: tf.Tensor) -> tf.Tensor:
@@ -143,8 +165,7 @@ def _p_norm(s: Slices, dtype: tf.DType, order: tf.Tensor) -> tf.Tensor:
     p = tf.cast(order, dtype)
     sizes = magnitudes(s.parts(dtype))
     sign = tf.sign(p)
-    leader = where(s.count(dtype) > 0, _largest(s, sizes * sign) * sign)
-    leader = tf.stop_gradient(leader)
+    leader = where(s.count(dtype) > 0, _peak(s, sizes * sign) * sign)
     ordinary = (leader > 0) & (leader < math.inf)
     counted = ordinary & (sizes > 0) & (sizes < math.inf)
     scale = Scale.for_squares(leader)
@@ -158,7 +179,9 @@ def _p_norm(s: Slices, dtype: tf.DType, order: tf.Tensor) -> tf.Tensor:
     )
     total = where(ordinary, s.sum(where(counted, tf.pow(ratios, p / first))), 1)
     half = tf.pow(total, 0.5 / p)
-    return tf.where(ordinary, unit * lift * half * (1 / lift) * half, leader)
+    # A result that is not finite comes from a square, whose gradient is not either.
+    odd = tf.square(s.sum(where(~ordinary & is_nonzero(leader), sizes)))
+    return tf.where(ordinary, unit * lift * half * (1 / lift) * half, odd)
 
 
 FORMS: dict[str, Callable[..., Any]] = {

@@ -9,8 +9,8 @@ import tensorflow as tf
 from tf_reduce_ops import _ops
 from tf_reduce_ops._inputs.members import Members
 from tf_reduce_ops._inputs.segments import Segments
-from tf_reduce_ops._stock.slices import Slices
-from tf_reduce_ops._wide import where
+from tf_reduce_ops._stock.slices import Slices, over
+from tf_reduce_ops._wide import carrier, is_nonzero, where
 
 
 @dataclasses.dataclass
@@ -22,6 +22,7 @@ class SegmentSlices(Slices):
     """
 
     ids: tf.Tensor = None
+    rows: tf.Tensor = None
     size: tf.Tensor = None
     weights: tf.Tensor = None
 
@@ -31,17 +32,17 @@ class SegmentSlices(Slices):
             x = _checked(segments, x)
         members = Members.of(segments, x)
         size = tf.cast(segments.size(), tf.int32)
-        ids = tf.cast(members.ids, tf.int32)
+        rows = tf.shape(x)[0]
+        ids = tf.gather(tf.cast(members.ids, tf.int32), tf.range(rows))
         last = [[0, size], [0, 0]]
         if members.weights is None:
             x, mask = tf.pad(x, last), tf.pad(members.mask, last)
             weights = tf.ones([], tf.float32)
         else:
             x, mask, weights = members.x, members.mask, members.weights
-            ids = ids[: tf.size(ids) - size]
         # Dropped rows make one more segment.
         ids = tf.concat([tf.where(ids < 0, size, ids), tf.range(size)], 0)
-        return cls(x, (0,), mask, ids, size, weights)
+        return cls(x, (0,), mask, ids, rows, size, weights)
 
     def fold(self, kind: str, x: tf.Tensor) -> tf.Tensor:
         if x.dtype == tf.bool:
@@ -51,7 +52,29 @@ class SegmentSlices(Slices):
         if kind == "sum":
             x = where(self.mask, x) * tf.cast(self.weights, x.dtype)
         reduce = getattr(tf.math, f"unsorted_segment_{kind}")
-        return tf.gather(reduce(x, self.ids, self.size + 1), self.ids)
+        y = tf.gather(reduce(x, self.ids, self.size + 1), self.ids)
+        if kind == "prod" and x.dtype.is_complex:
+            return tf.stop_gradient(y) + carrier(self._product_by_logarithms(x))
+        if kind in ("max", "min") and x.dtype.is_floating and self.weights.shape.rank:
+            # Each zero that is not stored has its share of the gradient.
+            ties = tf.equal(x, y) & tf.math.is_finite(y)
+            count = self.sum(tf.cast(ties, x.dtype))
+            return tf.stop_gradient(y) + over(self.sum(where(ties, carrier(x))), count)
+        return y
+
+    def _product_by_logarithms(self, x: tf.Tensor) -> tf.Tensor:
+        """The gradient of TensorFlow's segment product lacks a conjugate.
+
+        This has the first and second derivatives, which three zeros make zero.
+        """
+        x = where(self.mask, x, 1)
+        is_zero = ~is_nonzero(x)
+        count = self.sum(tf.cast(is_zero, tf.float32))
+        zeros = where(is_zero, x)
+        lone = self.sum(zeros)
+        pair = where(count < 2.5, (lone * lone - self.sum(zeros * zeros)) / 2)
+        of_zeros = where(count > 0.5, tf.where(count < 1.5, lone, pair), 1)
+        return tf.exp(self.sum(tf.math.log(where(~is_zero, x, 1)))) * of_zeros
 
     def spread(self, value: tf.Tensor) -> tf.Tensor:
         """Gives each row its segment's row of `value`, unless that is a scalar."""
@@ -63,10 +86,12 @@ class SegmentSlices(Slices):
         exact = tf.int32 if self.weights.shape.rank == 0 else tf.float64
         return tf.cast(self.sum(tf.ones_like(self.x, exact)), dtype)
 
-    def split(self, y: tf.Tensor) -> list[tf.Tensor]:
-        """The rows of the elements, and those of the segments."""
-        rows = tf.shape(y)[0] - self.size
-        return [y[:rows], y[rows:]]
+    def of_elements(self, y: tf.Tensor) -> tf.Tensor:
+        # Under XLA, the gradient of a slice fails where the size is dynamic.
+        return tf.gather(y, tf.range(self.rows))
+
+    def of_segments(self, y: tf.Tensor) -> tf.Tensor:
+        return tf.gather(y, self.rows + tf.range(self.size))
 
 
 def _checked(segments: Segments, x: tf.Tensor) -> tf.Tensor:

@@ -124,8 +124,10 @@ std::array<N, 6> DeviationsOf(const Slice<N>& z, const Factor<N>& factor,
 template <typename S, typename N>
 Factor<N> VarianceFactor(const S& s, const Slice<N>& z, const N& upstream) {
   const N freedom = Max(z.count - s.parameter, 0);
-  return FactorOf(s.arithmetic, upstream, 2 * InverseOrZero(freedom),
-                  -Exponent(z.x_scale));
+  // Beside an infinite element, a deviation is inf or NaN as the centre falls.
+  const auto counts = (z.squares < kInf) | (upstream == 0);
+  return FactorOf(s.arithmetic, Select(counts, upstream, kNaN),
+                  2 * InverseOrZero(freedom), -Exponent(z.x_scale));
 }
 
 template <typename S>

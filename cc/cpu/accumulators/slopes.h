@@ -63,8 +63,15 @@ struct ScaledEuclideanSlope : Slope {
   }
 };
 
+// As in the gradient of a norm, an infinite difference makes the others NaN.
+struct RatioSlope : Slope {
+  TRO_INLINE Doubles Weight(Doubles upstream, Doubles distance) const {
+    return Slope::Weight(upstream, distance) + (distance - distance);
+  }
+};
+
 // (|x| / distance)^(p - 1), for float64.
-struct PrecisePowerSlope : Slope {
+struct PrecisePowerSlope : RatioSlope {
   TRO_INLINE Doubles Add(Doubles sum, Doubles x, Doubles weight,
                          Doubles distance) const {
     using Number = Lanes<Doubles, 1>;
@@ -79,7 +86,7 @@ struct PrecisePowerSlope : Slope {
 };
 
 // The same for narrow floats.
-struct PowerSlope : Slope {
+struct PowerSlope : RatioSlope {
   TRO_INLINE Doubles Add(Doubles sum, Doubles x, Doubles weight,
                          Doubles distance) const {
     Spec exponent = spec;

@@ -19,15 +19,23 @@ def first_occurrences(keys: tf.Tensor) -> tf.Tensor:
     return _ops.first_occurrence(tf.cast(keys, tf.int64))
 
 
-def add_at(values: tf.Tensor, ids: tf.Tensor, size: _shapes.Size = None) -> tf.Tensor:
+def add_at(
+    values: tf.Tensor,
+    ids: tf.Tensor,
+    size: _shapes.Size = None,
+    dtype: tf.DType | None = None,
+) -> tf.Tensor:
     """Sums rows by id, into `size` rows or else as many as there are.
 
-    A negative id drops its row. Narrow floats are summed in float64 and rounded once.
+    A negative id drops its row. Floats are summed in float64, and rounded once to
+    `dtype` or else to their own.
     """
     size = _shapes.sizes(values)[0] if size is None else size
-    dtype = values.dtype
+    dtype = dtype or values.dtype
     if dtype == tf.bool:
         return add_at(tf.cast(values, tf.int32), ids, size) > 0
+    if _wide.is_double(values.dtype):  # Only our own sum keeps these in range.
+        return _wide.cast(sum_rows(values, ids, size), dtype)
     work = tf.cast(values, tf.int64) if dtype.is_integer else _wide.widen(values)
     known = tf.get_static_value(size)
     spare = known is None or known == 0  # XLA cannot scatter into an empty array.
@@ -35,6 +43,30 @@ def add_at(values: tf.Tensor, ids: tf.Tensor, size: _shapes.Size = None) -> tf.T
     sums = _wide.map_parts(lambda x: tf.math.unsorted_segment_sum(x, ids, rows), work)
     sums = sums[:-1] if spare else sums
     return tf.cast(sums, dtype) if dtype.is_integer else _wide.cast(sums, dtype)
+
+
+def sum_rows(values: tf.Tensor, ids: tf.Tensor, size: _shapes.Size) -> tf.Tensor:
+    """`add_at` by our segment op, which takes a matrix. The sums are in float64."""
+    inner = (
+        tf.shape(values)[1:] if values.shape.rank is None else _shapes.sizes(values)[1:]
+    )
+    width = _shapes.product(inner) if isinstance(inner, list) else tf.reduce_prod(inner)
+    (sums,) = _ops.segment_reduce(
+        _shapes.reshape(values, [_shapes.sizes(ids)[0], width]),
+        ids,
+        size if isinstance(size, int) else _shapes.long(size),
+        0.0,
+        (),
+        kind="sum",
+        grouping="ids",
+        out_type=_wide.wide_dtype(values.dtype),
+        num_outputs=1,
+        axes=(),
+        accuracy_bits=32,
+    )
+    if isinstance(inner, list):
+        return _shapes.reshape(sums, [size, *inner])
+    return tf.reshape(sums, tf.concat([tf.shape(sums)[:1], inner], 0))
 
 
 def take(values: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
@@ -159,7 +191,10 @@ class Entries:
 
     def widened(self) -> Entries:
         """With the totals in float64, since they need not fit the dtype."""
-        return self.with_values(_wide.widen(self.values)).map(tf.identity)
+        values = _wide.widen(self.values) if self.dtype.is_integer else self.values
+        firsts = first_occurrences(self.indices)
+        totals = add_at(values, firsts, dtype=_wide.wide_dtype(self.dtype))
+        return self.with_values(totals, merged=True)
 
     def to_dense(self) -> tf.Tensor:
         sizes = self.sizes()

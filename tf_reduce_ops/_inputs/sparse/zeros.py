@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from tf_reduce_ops import _ops, _wide
+from tf_reduce_ops import _wide
 from tf_reduce_ops._wide import is_nonzero, where
 
 
@@ -49,13 +49,3 @@ def skip(fn: Callable[[tf.Tensor], tf.Tensor], totals: tf.Tensor) -> tf.Tensor:
     """Applies a function that cannot be evaluated at zero to the other totals."""
     stored = is_nonzero(totals)
     return where(stored, fn(where(stored, totals, 1)))
-
-
-def row_products(totals: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    stored = is_nonzero(totals)
-    others, nulls = (
-        _ops.PROD(where(chosen, totals, 1), (1,), dtype=dtype)
-        for chosen in (stored, ~stored)
-    )
-    full = tf.reduce_all(stored, 1)
-    return tf.where(full, others, times(where(~full, nulls), others))

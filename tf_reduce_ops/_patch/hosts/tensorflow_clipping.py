@@ -122,5 +122,5 @@ def _clip_elementwise(entries: list[Any], norm: tf.Tensor, limit: Any) -> list[A
     exports_badly_if(True)
     norm = _wide.where(tf.math.is_finite(norm), norm, math.nan)
     limit = clipping.nan_if_negative(clipping.bound(limit, "clip_norm"))
-    clip = clipping.clipper(norm, None, limit)
+    clip = clipping.clipper(_wide.Normed(norm, norm), limit)
     return [None if t is None else with_values(t, clip(values_of(t))) for t in entries]

@@ -1,0 +1,110 @@
+"""Singular values of real float64 matrices, which are in the last two axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from tf_reduce_ops import _compat, _ops, _shapes, _wide
+
+_NOISE = 2.0**-44
+"""Singular values are equal if they differ by this share of the largest, or less."""
+
+
+def nuclear_or_spectral(x: tf.Tensor, total: bool) -> tf.Tensor:
+    """The sum of the singular values, or the largest.
+
+    TensorFlow's second derivatives are wrong where singular values repeat. So the
+    values come with their expansion to second order in a change that is itself zero.
+    """
+    values, u, v = map(tf.stop_gradient, _decompose(tf.stop_gradient(x)))
+    largest = _ops.ABS_MAX(values, (-1,), True)
+    noise = _NOISE * largest
+    # The vectors of a value of zero are arbitrary, and `outer` stands in for them.
+    u, v = (_wide.where((values > noise)[..., None, :], y) for y in (u, v))
+    change = _wide.carrier(x)
+    left, right = change @ v, tf.matmul(change, u, transpose_a=True)
+    inner = tf.matmul(u, left, transpose_a=True)
+    mirrored = tf.linalg.matrix_transpose(inner)
+    outer = [left - u @ inner, right - v @ mirrored]
+
+    def over(terms: tf.Tensor, divisors: tf.Tensor) -> tf.Tensor:
+        clear = tf.abs(divisors) > noise[..., None]
+        return _wide.divide(terms, _wide.where(clear, divisors))
+
+    own, other = values[..., None, :], values[..., None]
+    pairs = over(tf.square(inner - mirrored), 4 * (own + other))
+    if not total:  # In the sum of all values, these terms cancel.
+        pairs += over(tf.square(inner + mirrored), 4 * (own - other))
+    terms = [pairs, *(over(tf.square(part), 2 * own) for part in outer)]
+    changes = tf.linalg.diag_part(inner) + sum(tf.reduce_sum(t, -2) for t in terms)
+    rest = _ops.remainder(
+        tf.reduce_sum(change, (-2, -1)),
+        order=3,
+        message='the matrix norms 2 and "nuc" have only two derivatives',
+    )
+    if total:
+        return _ops.SUM(values + _wide.where(values > noise, changes), (-1,)) + rest
+    ties = values >= largest - noise
+    shared = _wide.where(largest[..., 0] > 0, _ops.MEAN(changes, (-1,), mask=ties))
+    return largest[..., 0] + shared + rest
+
+
+def _decompose(x: tf.Tensor) -> Sequence[tf.Tensor]:
+    """The thin decomposition, as `tf.linalg.svd` gives it outside XLA.
+
+    Under XLA that would stop at an error of 1e-6, and make square factors first. So
+    the long side is taken out by x = q r, and XLA decomposes only the small r.
+    """
+    if not _compat.tracing_for_xla():
+        return tf.linalg.svd(x)
+    *batch, rows, columns = _shapes.sizes(x)
+    count, length = _shapes.minimum(rows, columns), _shapes.maximum(rows, columns)
+    is_wide = rows < columns
+    swap, last = tf.cast(is_wide, tf.int32), len(batch) + 1
+    tall = tf.transpose(x, [*range(len(batch)), last - 1 + swap, last - swap])
+    tall = _shapes.reshape(tall, [*batch, length, count])
+    with _compat.stop_recording():
+        q = _orthonormal_basis(tall)
+    r = tf.matmul(q, tall, transpose_a=True)
+    values, left, right = _compat.svd(
+        r, max_iter=100, epsilon=2.0**-48, precision_config=""
+    )
+    # That op says nothing of the shapes of its results.
+    left, right = (_shapes.reshape(y, [*batch, count, count]) for y in (left, right))
+    # Which factor is which may be unknown while tracing, so both get the same length.
+    margin = [*[[0, 0]] * len(batch), [0, length - count], [0, 0]]
+    long, short = q @ left, tf.pad(right, margin)
+    u, v = tf.where(is_wide, short, long), tf.where(is_wide, long, short)
+    return [
+        _shapes.reshape(values, [*batch, count]),
+        _shapes.reshape(u[..., :rows, :], [*batch, rows, count]),
+        _shapes.reshape(v[..., :columns, :], [*batch, columns, count]),
+    ]
+
+
+def _orthonormal_basis(x: tf.Tensor) -> tf.Tensor:
+    """Classical Gram-Schmidt, twice over, which is orthogonal to rounding.
+
+    A column that the second projection halves was only the rounding error of the first.
+    It lies in the span of the earlier ones, and its column of the basis stays zero.
+    """
+    count = _shapes.sizes(x)[-1]
+
+    def step(j: tf.Tensor, q: tf.Tensor) -> list[tf.Tensor]:
+        is_own = tf.equal(tf.range(count), j)
+        column = tf.reduce_sum(_wide.where(is_own, x), -1, True)
+        lengths = []
+        for _ in range(2):
+            shares = tf.reduce_sum(q * column, -2, True)
+            column -= tf.reduce_sum(q * shares, -1, True)
+            lengths.append(tf.sqrt(tf.reduce_sum(column * column, -2, True)))
+        is_new = (lengths[1] > lengths[0] / 2) & (lengths[1] > 2.0**-400)
+        unit = _wide.divide(column, _wide.where(is_new, lengths[1]))
+        return [j + 1, tf.ensure_shape(tf.where(is_own, unit, q), x.shape)]
+
+    start = [0, tf.zeros_like(x)]
+    return tf.while_loop(lambda j, _: j < count, step, start, maximum_iterations=count)[
+        1
+    ]
