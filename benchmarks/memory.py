@@ -53,7 +53,7 @@ _LISTS: dict[str, Fn] = {
 _DENSE_ONLY: dict[str, Fn] = {
     "layer_norm": lambda x, _: tro.layer_norm(x, x[0], x[1]),
     "rms_norm": lambda x, _: tro.rms_norm(x, x[0]),
-    "cosine": lambda x, _: tro.cosine_similarity(x, x[::-1]),
+    "cosine": lambda x, _: tro.cosine_similarity(x, x * x),
     "cosine with one vector": lambda x, _: tro.cosine_similarity(x, x[0]),
     **{
         f"matrix {p}-norm": functools.partial(lambda p, x, _: tro.norm(x, p, (0, 1)), p)
@@ -185,7 +185,7 @@ def main() -> None:
     parser.add_argument(
         "only", nargs="?", default="", help="a regex for 'kind: function'"
     )
-    parser.add_argument("--elements", type=int, default=400_000, help="of the smaller")
+    parser.add_argument("--elements", type=int, default=10**6, help="of the smaller")
     args = parser.parse_args()
     tf.config.set_visible_devices([], "GPU")
     # Whatever is freed then goes back to the system, and counts when it is next used.

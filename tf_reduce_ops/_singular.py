@@ -18,16 +18,25 @@ def nuclear_or_spectral(x: tf.Tensor, total: bool) -> tf.Tensor:
     TensorFlow's second derivatives are wrong where singular values repeat. So the
     values come with their expansion to second order in a change that is itself zero.
     """
-    values, u, v = map(tf.stop_gradient, _decompose(tf.stop_gradient(x)))
+    x = _tall(x)
+    with _compat.stop_recording():
+        values, u, v = map(tf.stop_gradient, _decompose(tf.stop_gradient(x)))
     largest = _ops.ABS_MAX(values, (-1,), True)
     noise = _NOISE * largest
     # The vectors of a value of zero are arbitrary, and `outer` stands in for them.
     u, v = (_wide.where((values > noise)[..., None, :], y) for y in (u, v))
     change = _wide.carrier(x)
-    left, right = change @ v, tf.matmul(change, u, transpose_a=True)
-    inner = tf.matmul(u, left, transpose_a=True)
-    mirrored = tf.linalg.matrix_transpose(inner)
-    outer = [left - u @ inner, right - v @ mirrored]
+    right = tf.matmul(change, u, transpose_a=True)
+    mirrored = tf.matmul(v, right, transpose_a=True)
+    inner = tf.linalg.matrix_transpose(mirrored)
+    # `outer` is what lies outside the span of u in change @ v, squared, and likewise on
+    # the right. By Pythagoras, the first takes no product of the matrix's own size.
+    gram = tf.matmul(change, change, transpose_a=True)
+    spans_all = tf.equal(*_shapes.sizes(x)[-2:]) & tf.reduce_all(values > noise, -1)
+    outside = _wide.where(
+        ~spans_all[..., None, None], v * (gram @ v) - tf.square(inner)
+    )
+    outer = outside + tf.square(right - v @ mirrored)
 
     def over(terms: tf.Tensor, divisors: tf.Tensor) -> tf.Tensor:
         clear = tf.abs(divisors) > noise[..., None]
@@ -37,10 +46,11 @@ def nuclear_or_spectral(x: tf.Tensor, total: bool) -> tf.Tensor:
     pairs = over(tf.square(inner - mirrored), 4 * (own + other))
     if not total:  # In the sum of all values, these terms cancel.
         pairs += over(tf.square(inner + mirrored), 4 * (own - other))
-    terms = [pairs, *(over(tf.square(part), 2 * own) for part in outer)]
-    changes = tf.linalg.diag_part(inner) + sum(tf.reduce_sum(t, -2) for t in terms)
+    changes = tf.linalg.diag_part(inner) + tf.reduce_sum(
+        pairs + over(outer, 2 * own), -2
+    )
     rest = _ops.remainder(
-        tf.reduce_sum(change, (-2, -1)),
+        tf.reduce_sum(right, (-2, -1)),
         order=3,
         message='the matrix norms 2 and "nuc" have only two derivatives',
     )
@@ -51,37 +61,31 @@ def nuclear_or_spectral(x: tf.Tensor, total: bool) -> tf.Tensor:
     return largest[..., 0] + shared + rest
 
 
+def _tall(x: tf.Tensor) -> tf.Tensor:
+    """The matrices, or their transposes if those have more rows."""
+    *batch, rows, columns = _shapes.sizes(x)
+    is_wide, last = rows < columns, len(batch) + 1
+    swap = int(is_wide) if isinstance(is_wide, bool) else tf.cast(is_wide, tf.int32)
+    tall = tf.transpose(x, [*range(len(batch)), last - 1 + swap, last - swap])
+    sides = _shapes.maximum(rows, columns), _shapes.minimum(rows, columns)
+    return _shapes.reshape(tall, [*batch, *sides])
+
+
 def _decompose(x: tf.Tensor) -> Sequence[tf.Tensor]:
-    """The thin decomposition, as `tf.linalg.svd` gives it outside XLA.
+    """The thin decomposition of tall matrices, as `tf.linalg.svd` gives it outside XLA.
 
     Under XLA that would stop at an error of 1e-6, and make square factors first. So
     the long side is taken out by x = q r, and XLA decomposes only the small r.
     """
     if not _compat.tracing_for_xla():
         return tf.linalg.svd(x)
-    *batch, rows, columns = _shapes.sizes(x)
-    count, length = _shapes.minimum(rows, columns), _shapes.maximum(rows, columns)
-    is_wide = rows < columns
-    swap, last = tf.cast(is_wide, tf.int32), len(batch) + 1
-    tall = tf.transpose(x, [*range(len(batch)), last - 1 + swap, last - swap])
-    tall = _shapes.reshape(tall, [*batch, length, count])
-    with _compat.stop_recording():
-        q = _orthonormal_basis(tall)
-    r = tf.matmul(q, tall, transpose_a=True)
-    values, left, right = _compat.svd(
-        r, max_iter=100, epsilon=2.0**-48, precision_config=""
-    )
+    q = _orthonormal_basis(x)
+    r = tf.matmul(q, x, transpose_a=True)
+    values, u, v = _compat.svd(r, max_iter=100, epsilon=2.0**-48, precision_config="")
     # That op says nothing of the shapes of its results.
-    left, right = (_shapes.reshape(y, [*batch, count, count]) for y in (left, right))
-    # Which factor is which may be unknown while tracing, so both get the same length.
-    margin = [*[[0, 0]] * len(batch), [0, length - count], [0, 0]]
-    long, short = q @ left, tf.pad(right, margin)
-    u, v = tf.where(is_wide, short, long), tf.where(is_wide, long, short)
-    return [
-        _shapes.reshape(values, [*batch, count]),
-        _shapes.reshape(u[..., :rows, :], [*batch, rows, count]),
-        _shapes.reshape(v[..., :columns, :], [*batch, columns, count]),
-    ]
+    *batch, _, count = _shapes.sizes(x)
+    u, v = (_shapes.reshape(y, [*batch, count, count]) for y in (u, v))
+    return _shapes.reshape(values, [*batch, count]), q @ u, v
 
 
 def _orthonormal_basis(x: tf.Tensor) -> tf.Tensor:

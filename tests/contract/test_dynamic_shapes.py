@@ -64,6 +64,28 @@ def test_all_pairs_of_the_rows_that_a_mask_keeps(mode, fn, masked):
     assert_as_eager(mode, squares, *masked)
 
 
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda a: tro.cosine_similarity(a, a * a),
+        lambda a: tro.cosine_similarity(a[:, None], (a + 1)[None]),
+        lambda a: tro.cdist(a, a + 1),
+        lambda a: tro.norm(a, "nuc", (0, 1)),
+        lambda a: tro.layer_norm(a, axis=0),
+        lambda a: tro.softmax(a, 0),
+        lambda a: tro.clip_by_global_norm([a], 1.0)[0][0],
+        lambda a: tro.reduce_std(a, 0),
+        lambda a: tro.unsorted_segment_softmax(a, tf.range(tf.shape(a)[0]) % 3, 3),
+    ],
+)
+def test_second_derivatives_of_the_rows_that_a_mask_keeps(fn, masked):
+    slopes = derivatives.gradient(lambda x, keep: tf.sin(fn(tf.boolean_mask(x, keep))))
+    x, keep = masked
+    assert_as_eager(
+        "jit", lambda x, keep: tf.sin(slopes(x, keep)), x.astype(float), keep
+    )
+
+
 @pytest.mark.parametrize("mode", ["jit", "as_gpu"])
 @pytest.mark.parametrize("dtype", [tf.float32, tf.float64])
 @pytest.mark.parametrize(
@@ -147,6 +169,17 @@ def test_the_cosine_whatever_is_known_of_what_broadcasts(
     for y, want in zip(got, modes.run("eager", slopes(plain), a, b), strict=True):
         assert y.shape == want.shape
         expect.close(y, want, 1e-5, 1e-6)
+
+
+def test_a_dynamic_size_that_broadcasts_has_no_gradient_of_the_cosine(rng):
+    a, b = rng.standard_normal((2, 3, 4)).astype("f4")
+
+    def cosines(a, b, keep):
+        return tro.cosine_similarity(tf.boolean_mask(a, keep), b)
+
+    assert_as_eager("jit", cosines, a, b, np.ones(3, bool))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="dynamic size broadcasts"):
+        modes.run("jit", derivatives.gradient(cosines), a, b, np.arange(3) == 0)
 
 
 @pytest.mark.parametrize("mode", ["call", "portable"])

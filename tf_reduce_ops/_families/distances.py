@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _shapes, _wide
+from tf_reduce_ops import _arguments, _compat, _ops, _padding, _shapes, _wide
 from tf_reduce_ops._arguments import AxisLike, TensorLike
 from tf_reduce_ops._families import fused
 from tf_reduce_ops._families.fused import Call, pull_back
-from tf_reduce_ops._families.shared_cosines import shared_cosine_gradients
+from tf_reduce_ops._families.shared_cosines import DYNAMIC_ONE, shared_cosine_gradients
 from tf_reduce_ops._folding import Folding
 
 _COSINE, _COSINE_GRAD = _ops.TABLE["cosine"], _ops.MAPS["cosine_grad"]
@@ -136,20 +136,42 @@ def _cosine_gradient(node: tf.Operation, given: Any) -> list[Any]:
     if not node.get_attr("keep_dims"):
         upstream = _with_axes_back(upstream, a, b, axes)
 
-    def of_each_pair() -> list[tf.Tensor]:
-        call = Call(_COSINE_GRAD, [a, b], axes, None, [upstream], (), *masks)
+    def of_each_pair(weights: tf.Tensor = upstream) -> list[tf.Tensor]:
+        call = Call(_COSINE_GRAD, [a, b], axes, None, [weights], (), *masks)
         return list(map(fused.sum_to, call.run(), (a, b)))
 
     def of_sums() -> list[tf.Tensor]:
         return shared_cosine_gradients(a, b, axes, upstream)
 
+    def of_either_under_xla() -> list[tf.Tensor]:
+        """XLA drops the unused side. It could not differentiate a `tf.cond` twice."""
+        ones = [
+            tf.equal(list(map(_padding.bound, _shapes.sizes(x))), 1) for x in (a, b)
+        ]
+        is_even = tf.reduce_all(tf.equal(*ones))
+        fits = ~is_even | tf.reduce_all(tf.equal(tf.shape(a), tf.shape(b)))
+        even = of_each_pair(_ops.check(fits, upstream, message=DYNAMIC_ONE))
+        return [tf.where(is_even, *each) for each in zip(even, of_sums(), strict=True)]
+
     if masks or _same_shape(a.shape, b.shape):  # Only padding on a GPU has a mask.
         gradients = of_each_pair()
-    elif a.shape.is_compatible_with(b.shape):
+    elif not _may_be_even(a.shape, b.shape):
+        gradients = of_sums()
+    elif not _compat.tracing_for_xla():
         gradients = tf.cond(_is_same_size(a, b), of_each_pair, of_sums)
     else:
-        gradients = of_sums()
+        gradients = (
+            of_either_under_xla() if a.shape.rank and b.shape.rank else of_sums()
+        )
     return gradients + [None] * (len(node.inputs) - 2)
+
+
+def _may_be_even(a: tf.TensorShape, b: tf.TensorShape) -> bool:
+    """Whether they are likely to be equal: an unknown size beside a 1 is seldom 1."""
+    if a.rank is None or b.rank is None:
+        return True
+    pairs = zip(a.as_list(), b.as_list(), strict=False)
+    return a.is_compatible_with(b) and all((n == 1) == (m == 1) for n, m in pairs)
 
 
 def _is_same_size(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
@@ -177,7 +199,10 @@ def _with_axes_back(y: tf.Tensor, a: tf.Tensor, b: tf.Tensor, axes: Any) -> tf.T
 
 def _plain_cosine_gradient(call: Call) -> list[tf.Tensor]:
     a, b = call.elements
-    if not _same_shape(a.shape, b.shape):
+    if max(a.shape.rank or 0, b.shape.rank or 0) <= _shapes.MOST_RUNS:
+        # Under XLA, `tf.broadcast_dynamic_shape` gives the bounds of dynamic sizes.
+        a, b = a + tf.zeros_like(b), b + tf.zeros_like(a)
+    elif not _same_shape(a.shape, b.shape):
         shape = tf.broadcast_dynamic_shape(tf.shape(a), tf.shape(b))
         static = tf.broadcast_static_shape(a.shape, b.shape)
         dims = shape if static.rank is None else tf.unstack(shape, static.rank)

@@ -160,7 +160,7 @@ def run_plainly(
     tensors = list(map(prepare, originals))
     measured = tensors[: len(tensors) - (node.get_attr("unmeasured") if clips else 0)]
     dtype = node.get_attr("out_type")
-    norm = true_norm = unscaled = _joint_norm(measured, dtype)
+    norm = true_norm = unscaled = _joint_norm(measured, dtype, dtype == tf.float64)
     scale = None
     if dtype == tf.float64:  # The norm itself may have overflowed.
         scale = _scaling.to_one(norm)
@@ -184,10 +184,16 @@ def run_plainly(
     ]
 
 
-def _joint_norm(tensors: Sequence[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
-    """In float64, with the accuracy of `dtype`."""
-    if dtype == tf.float32 and tensors and all(x.dtype == tf.float64 for x in tensors):
-        # Widened floats need none of the scaling that the op gives to float64.
+def _joint_norm(
+    tensors: Sequence[tf.Tensor], dtype: tf.DType, is_attempt: bool = False
+) -> tf.Tensor:
+    """In float64, with the accuracy of `dtype`.
+
+    An attempt that overflows is not used, and so must give no gradient of NaN.
+    """
+    is_widened = dtype == tf.float32 and {x.dtype for x in tensors} == {tf.float64}
+    if is_widened and _compat.tracing_for_xla():
+        # These need none of the scaling that the op gives to float64, and XLA fuses.
         return _wide.root(tf.add_n([tf.reduce_sum(_wide.squared(x)) for x in tensors]))
     norms = [
         _ops.EUCLIDEAN_NORM(
@@ -195,7 +201,10 @@ def _joint_norm(tensors: Sequence[tf.Tensor], dtype: tf.DType) -> tf.Tensor:
         )
         for x in tensors
     ]
-    return _ops.EUCLIDEAN_NORM(tf.stack(norms) if norms else tf.zeros(0, tf.float64), 0)
+    each = tf.stack(norms) if norms else tf.zeros(0, tf.float64)
+    if is_attempt:
+        each = tf.where(tf.math.is_finite(each), each, tf.stop_gradient(each))
+    return _ops.EUCLIDEAN_NORM(each, 0)
 
 
 def _gradient_as_one_tensor(node: Any, upstream: Sequence[Any]) -> list[tf.Tensor]:

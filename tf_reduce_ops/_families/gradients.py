@@ -34,6 +34,8 @@ class Slices:
     mask: tf.Tensor | None
     op: Any = None
     parameter: Any = None
+    is_widened: bool = False
+    """Whether `x` holds float64 totals of narrower floats, with range to spare."""
 
     def shape(self) -> tf.Tensor:
         return _shapes.shape(self.x)
@@ -143,7 +145,8 @@ class Derivative:
         if is_sparse_product:
             # Beyond two, more zeros change no derivative of the stored elements.
             members.weights = tf.minimum(members.weights, 2)
-        each = dataclasses.replace(s, x=members.x, axes=members, mask=members.mask)
+        is_widened = members.x.dtype != s.x.dtype
+        each = Slices(members.x, members, members.mask, s.op, s.parameter, is_widened)
         slopes = _wide.cast(self.rule(each, *map(members.spread, upstream)), s.x.dtype)
         if is_sparse_product:
             # A sparse zero passes nothing to the other factors, whatever comes.

@@ -122,11 +122,13 @@ def _of_singular_values(x: Operand, axes: tuple[int, ...], total: bool) -> tf.Te
         return vector_norm(x, 2, axes, True)
 
     # The decomposition squares its input, and may not end if that is not finite.
-    wide = _wide.widen(x)
     peak = _wide.reduce(_ops.ABS_MAX, tf.stop_gradient(x), axes)
     ordinary = tf.math.is_finite(peak) & (peak > 0)
-    factor = _scaling.to_one(peak)
-    matrices = _as_last(_wide.rescale(_wide.where(ordinary, wide), factor), axes)
+    matrices = _wide.widen(_wide.where(ordinary, x))
+    factor = _scaling.to_one(peak) if _wide.is_double(x.dtype) else None
+    matrices = _as_last(
+        matrices if factor is None else _wide.rescale(matrices, factor), axes
+    )
     if x.shape.rank is None:
         rows, columns = (tf.shape(matrices)[a] for a in (-2, -1))
         matrices = _shapes.reshape(matrices, [tf.size(peak), rows, columns])
@@ -140,7 +142,8 @@ def _of_singular_values(x: Operand, axes: tuple[int, ...], total: bool) -> tf.Te
     norms = _padding.cut(norms, batch)
     if total and x.dtype.is_complex:
         norms /= 2
-    norms = _wide.unscale(tf.reshape(norms, tf.shape(peak)), factor)
+    norms = tf.reshape(norms, tf.shape(peak))
+    norms = norms if factor is None else _wide.unscale(norms, factor)
     return _wide.cast(tf.where(ordinary, norms, peak), x.dtype.real_dtype)
 
 

@@ -99,7 +99,7 @@ def _prod_gradient(s: Slices, g: tf.Tensor) -> tf.Tensor:
 
 def _product_of_others(s: Slices, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
     """For finite `x` without zeros: a finite factor, times 2 to the second result."""
-    if s.x.dtype.is_floating and not _wide.is_double(s.x.dtype):
+    if s.x.dtype.is_floating and (s.is_widened or not _wide.is_double(s.x.dtype)):
         # Beyond this, the derivative overflows a narrow dtype whatever is divided out.
         product = _scaling.clamp(s.reduce(_ops.PROD, x, mask=None), 2.0**800)
         return product / x, None
@@ -111,7 +111,10 @@ def _product_of_others(s: Slices, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | 
     logs = tf.math.log(tf.stop_gradient(_wide.magnitude(x))) * (1 / math.log(2))
     excess = tf.round(s.reduce(_ops.SUM, logs, mask=None))
     shifts = tf.floor((excess + s.positions()) / tf.maximum(s.length(), 1))
-    shifts = tf.stop_gradient(_wide.where(tf.math.is_finite(shifts), shifts))
+    counts = tf.math.is_finite(shifts)
+    if isinstance(s.axes, _ops.Groups):  # A dropped row has no place in a slice.
+        counts = s.unmasked(counts)
+    shifts = tf.stop_gradient(_wide.where(counts, shifts))
     x = _wide.rescale(x, _scaling.power_of_two(-shifts))
     exponents += shifts
     total = s.reduce(_ops.SUM, exponents, mask=None)

@@ -13,7 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _compat, _ops, _padding, _scaling, _shapes, _wide
+from tf_reduce_ops import _arguments, _compat, _ops, _padding, _scaling, _shapes, _wide
 from tf_reduce_ops._families import fused
 
 _UNIT, _UNIT_GRAD = _ops.MAPS["l2_normalize"], _ops.MAPS["l2_normalize_grad"]
@@ -21,6 +21,7 @@ _UNIT, _UNIT_GRAD = _ops.MAPS["l2_normalize"], _ops.MAPS["l2_normalize_grad"]
 _BOTH, _A, _B, _REDUCED = range(4)
 _MOST_AXES = 8
 """The rank that XLA is given for an unknown one."""
+DYNAMIC_ONE = "under jit, the cosine has no gradient where a dynamic size broadcasts"
 
 
 def shared_cosine_gradients(
@@ -28,7 +29,7 @@ def shared_cosine_gradients(
 ) -> list[tf.Tensor]:
     """`upstream` has the shape of the cosines, with their reduced axes kept."""
     rank = tf.maximum(tf.rank(a), tf.rank(b))
-    static = (
+    static = own_rank = (
         None
         if None in (a.shape.rank, b.shape.rank)
         else max(a.shape.rank, b.shape.rank)
@@ -37,7 +38,7 @@ def shared_cosine_gradients(
         static = _MOST_AXES
     total = rank if static is None else static
     reduced = tf.pad(_shapes.are_among(axes, rank), [[total - rank, 0]])
-    aligned = [_with_rank(_wide.widen(x), total) for x in (a, b, upstream)]
+    aligned = [_with_rank(x, total) for x in (a, b, _wide.widen(upstream))]
     *pair, weights = _at_common_bounds(aligned)
 
     of_a, of_b = map(tf.shape, pair)
@@ -56,22 +57,34 @@ def shared_cosine_gradients(
     shrink = _scaling.for_upstream([weights]) if _wide.is_double(a.dtype) else None
     weights = weights if shrink is None else _wide.rescale(weights, shrink)
     shapes = [tf.where(reduced, sizes, own) for own in (of_a, of_b)]
+    is_even = _is_even(*aligned[:2], _arguments.known_axes(axes, own_rank))
     points = [
-        tf.reshape(tf.transpose(_deepened(x, shape), order), [batch, count, depth])
+        tf.reshape(
+            tf.transpose(_wide.widen(x if is_even else _deepened(x, shape)), order),
+            [batch, count, depth],
+        )
         for x, shape, count in zip(pair, shapes, counts, strict=True)
     ]
     options = (2,), None, [_ops.double(0.0)], (), None
-    gradients = []
-    for own, x in enumerate((a, b)):
-        (units,) = _UNIT([points[1 - own]], *options)
-        pulls = tf.matmul(weights, units, transpose_a=own == 1)
-        y = _UNIT_GRAD([points[own], pulls], *options)[0]
+
+    def gradient(own: int, x: tf.Tensor) -> tf.Tensor:
+        y = tf.matmul(weights, _UNIT([points[1 - own]], *options)[0], own == 1)
+        y = _UNIT_GRAD([points[own], y], *options)[0]
         y = tf.transpose(tf.reshape(y, tf.gather(shapes[own], order)), places)
-        y = fused.sum_to(y, pair[own])
-        y = y if static is None else _padding.cut(y, _shapes.sizes(aligned[own]))
+        y = y if is_even else fused.sum_to(y, pair[own])
         y = y if shrink is None else _wide.unscale(y, shrink)
-        gradients.append(_shapes.reshape_like(_wide.cast(y, x.dtype), x))
-    return gradients
+        y = _wide.cast(y, x.dtype)
+        y = y if static is None else _padding.cut(y, _shapes.sizes(aligned[own]))
+        return _shapes.reshape_like(y, x)
+
+    return [gradient(0, a), gradient(1, b)]
+
+
+def _is_even(a: tf.Tensor, b: tf.Tensor, axes: Any) -> bool:
+    """Whether it is known that neither broadcasts along a reduced axis."""
+    if not isinstance(axes, tuple) or a.shape.rank is None:
+        return False
+    return all(a.shape[i] is not None and a.shape[i] == b.shape[i] for i in axes)
 
 
 def _with_rank(x: tf.Tensor, rank: _shapes.Size) -> tf.Tensor:
@@ -93,10 +106,7 @@ def _at_common_bounds(arrays: list[tf.Tensor]) -> list[tf.Tensor]:
     fits = tf.constant(True)
     for n, m, *limits in zip(*sizes[:2], *bounds[:2], strict=True):
         fits &= tf.equal(n, m) | tf.reduce_any(tf.equal(limits, 1))
-    message = (
-        "under jit, the cosine has no gradient where a dynamic size of 1 broadcasts"
-    )
-    arrays[2] = _ops.check(fits, arrays[2], message=message)
+    arrays[2] = _ops.check(fits, arrays[2], message=DYNAMIC_ONE)
 
     def widened(own: _shapes.Size, most: _shapes.Size) -> _shapes.Size:
         if isinstance(own, int):
@@ -112,4 +122,4 @@ def _at_common_bounds(arrays: list[tf.Tensor]) -> list[tf.Tensor]:
 def _deepened(x: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
     """Broadcasts along reduced axes. See `_shapes.broadcast_like` for the reason."""
     growth = tf.where(tf.equal(tf.shape(x), shape), 1, shape)
-    return x * tf.ones(growth, x.dtype)
+    return _wide.widen(x) * tf.ones(growth, tf.float64)
