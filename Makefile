@@ -14,7 +14,7 @@ PIP := $(TOOLS)/bin/python -m pip --disable-pip-version-check
 CXX_FILES = $(shell find cc -name '*.cc' -o -name '*.h')
 export TF_CPP_MIN_LOG_LEVEL ?= 2
 
-.PHONY: help build demo test test-all matrix lint format bench bench-gpu gpu-check wheel \
+.PHONY: help build demo test test-all matrix lint format bench bench-memory bench-gpu gpu-check wheel \
 	install-test bazel-test sanitize clean
 
 help:
@@ -72,6 +72,9 @@ format: $(TOOLS)/.ready ## Format all code.
 bench: build ## Time us beside the peers. PEERS=1 installs JAX and PyTorch first.
 	$(if $(PEERS),$(PIP) --python $(VENV)/bin/python install -q jax matplotlib 'torch==2.13.0')
 	$(VENV)/bin/python -m benchmarks $(ARGS)
+
+bench-memory: build ## Measure each function's peak memory, for each kind of input.
+	$(VENV)/bin/python -m benchmarks.memory $(ARGS)
 
 bench-gpu: build ## Measure the GPU lowering, in TensorFlow or else through JAX.
 	$(UV) pip install -q -p $(VENV) jax

@@ -57,7 +57,7 @@ def shared_cosine_gradients(
     shrink = _scaling.for_upstream([weights]) if _wide.is_double(a.dtype) else None
     weights = weights if shrink is None else _wide.rescale(weights, shrink)
     shapes = [tf.where(reduced, sizes, own) for own in (of_a, of_b)]
-    is_even = _is_even(*aligned[:2], _arguments.known_axes(axes, own_rank))
+    is_even = _is_even(aligned[0], aligned[1], _arguments.known_axes(axes, own_rank))
     points = [
         tf.reshape(
             tf.transpose(_wide.widen(x if is_even else _deepened(x, shape)), order),
