@@ -1,5 +1,6 @@
 """What users stored with a release, or wrote against it, keeps working."""
 
+import functools
 import inspect
 import json
 import pickle
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
-from support import expect, modes, oracle
+from support import derivatives, expect, modes, oracle
 from tensorflow.core.framework import op_def_pb2
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework import op_def_registry
@@ -18,8 +19,25 @@ import tf_reduce_ops as tro
 from tf_reduce_ops import _ops
 
 RELEASED = Path(__file__).with_name("released")
-FORMAT_1 = RELEASED / "format_1"  # Commit 681a04d wrote it, with released/write.py.
-SIGNATURES = json.loads((FORMAT_1 / "signatures.json").read_text())
+# Commits 681a04d and c2a17a0 wrote them, with released/write.py.
+FORMAT_1, FORMAT_2 = RELEASED / "format_1", RELEASED / "format_2"
+LAST_OPS = {FORMAT_1: "TroFirstOccurrence", FORMAT_2: "TroSegmentSlopes"}
+SIGNATURES = [
+    pytest.param(name, parameters, id=f"{folder.name}-{name}")
+    for folder in LAST_OPS
+    for name, parameters in json.loads((folder / "signatures.json").read_text()).items()
+]
+FUNCTIONS = [
+    pytest.param(folder, function, id=f"{folder.name}-{function}")
+    for folder in LAST_OPS
+    for function in sorted(
+        {
+            name.split(": ")[0]
+            for name in np.load(folder / "results.npz")
+            if ": " in name
+        }
+    )
+]
 
 
 def released_ops():
@@ -40,24 +58,30 @@ def test_op_definitions_still_read_stored_graphs():
         assert new == old
 
 
-def test_the_stored_model_holds_every_op_of_its_release():
-    data = (FORMAT_1 / "model/saved_model.pb").read_bytes()
+@pytest.mark.parametrize("folder", LAST_OPS, ids=lambda folder: folder.name)
+def test_the_stored_model_holds_every_op_of_its_release(folder):
+    data = (folder / "model/saved_model.pb").read_bytes()
     (graph,) = saved_model_pb2.SavedModel.FromString(data).meta_graphs
     functions = graph.graph_def.library.function
     held = {node.op for function in functions for node in function.node_def}
     names = [op.name for op in released_ops()]
-    assert held >= set(names[: names.index("TroFirstOccurrence") + 1])
+    assert held >= set(names[: names.index(LAST_OPS[folder]) + 1])
 
 
-@pytest.fixture(scope="module")
+@functools.cache
+def load(folder):
+    return tf.saved_model.load(str(folder / "model"))
+
+
+@pytest.fixture
 def model():
-    return tf.saved_model.load(str(FORMAT_1 / "model"))
+    return load(FORMAT_1)
 
 
-@pytest.mark.parametrize("function", ["plain", "compiled", "scattered", "sparsified"])
-def test_the_stored_model_gives_its_results(model, function):
-    stored = dict(np.load(FORMAT_1 / "results.npz"))
-    results = getattr(model, function)(stored["x"], stored["where"])
+@pytest.mark.parametrize(("folder", "function"), FUNCTIONS)
+def test_the_stored_model_gives_its_results(folder, function):
+    stored = dict(np.load(folder / "results.npz"))
+    results = getattr(load(folder), function)(stored["x"], stored["where"])
     names = {name for name in stored if name.startswith(f"{function}: ")}
     assert names == {f"{function}: {name}" for name in results}
     for name, got in results.items():
@@ -65,6 +89,10 @@ def test_the_stored_model_gives_its_results(model, function):
         assert got.dtype == want.dtype, name
         if oracle.is_integer(want.dtype):
             expect.equal(got, want, label=name)
+        elif name.startswith("gradient"):  # Its bound is of the largest term.
+            oracle.assert_close(
+                got.numpy(), want, 4, name, scale=max(abs(want).max(), 1)
+            )
         else:  # Another instruction set may round the other way.
             oracle.assert_close(got.numpy(), want, 2, name)
 
@@ -87,11 +115,27 @@ def test_the_stored_model_can_be_trained_further(model):
     oracle.assert_close(tape.gradient(norms, x).numpy(), want, 4, scale=1)
 
 
-@pytest.mark.parametrize("name", SIGNATURES)
-def test_every_call_of_a_released_function_still_binds(name):
+def test_the_stored_segment_gradients_can_be_differentiated():
+    stored = np.load(FORMAT_2 / "results.npz")
+    x, where = tf.constant(stored["x"]), stored["where"]
+    for name in ("softmax", "variance", "mean", "logsumexp"):
+        fn = getattr(tro, f"unsorted_segment_{name}")
+        first = derivatives.gradient(lambda x, fn=fn: tf.sin(fn(x, [0, 1, 0, 1], 2)))
+        got = derivatives.gradient(
+            lambda x, name=name: (
+                load(FORMAT_2).segmented(x, where)[f"gradient of {name}"] ** 2
+            )
+        )(x)
+        expect.close(
+            got, derivatives.gradient(lambda x, f=first: f(x) ** 2)(x), 1e-5, 1e-6
+        )
+
+
+@pytest.mark.parametrize(("name", "released"), SIGNATURES)
+def test_every_call_of_a_released_function_still_binds(name, released):
     assert name in tro.__all__
     now = inspect.signature(getattr(tro, name)).parameters
-    for position, old in enumerate(SIGNATURES[name]):
+    for position, old in enumerate(released):
         new = now[old["name"]]
         if old["kind"] == "KEYWORD_ONLY":
             assert new.kind in (new.KEYWORD_ONLY, new.POSITIONAL_OR_KEYWORD)
@@ -99,7 +143,7 @@ def test_every_call_of_a_released_function_still_binds(name):
             assert (new.kind.name, list(now).index(new.name)) == (old["kind"], position)
         if "default" in old:
             assert repr(new.default) == old["default"]
-    added = set(now) - {old["name"] for old in SIGNATURES[name]}
+    added = set(now) - {old["name"] for old in released}
     assert all(now[new].default is not inspect.Parameter.empty for new in added)
 
 

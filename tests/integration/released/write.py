@@ -4,6 +4,7 @@ Run it once for each format, with that release's package on the path and the old
 TensorFlow that CI tests: `python write.py format_1`. Never rewrite a folder.
 """
 
+import functools
 import inspect
 import json
 import sys
@@ -16,6 +17,8 @@ import tf_reduce_ops as tro
 
 REDUCTIONS = "euclidean_norm sum mean prod max min variance std logsumexp".split()  # noqa: SIM905
 ORDERS = [0, 1, 3, np.inf, -np.inf]
+FUNCTIONS = ["plain", "compiled", "scattered", "sparsified"]
+FUNCTIONS += ["fused", "segmented", "compiled_segments"]
 
 
 def dense(x, where):
@@ -49,6 +52,50 @@ def scattered(x, where):
     }
 
 
+def with_gradients(functions, x):
+    results = {}
+    for name, fn in functions.items():
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = results[name] = fn(x)
+            loss = tf.sin(y)
+        results[f"gradient of {name}"] = tape.gradient(loss, x)
+    return results
+
+
+def fused(x, where):
+    """The maps, the lists, the distances and every backward op, from format 2 on."""
+    weights = tf.range(5.0)
+    functions = {
+        "layer_norm": lambda x: tro.layer_norm(x, weights, weights),
+        "rms_norm": lambda x: tro.rms_norm(x, weights),
+        "softmax": lambda x: tro.softmax(x, where=where),
+        "log_softmax": tro.log_softmax,
+        "l2_normalize": lambda x: tro.l2_normalize(x, 1),
+        "clip_by_norm": lambda x: tro.clip_by_norm(x, 1.5, 1),
+        "global_norm": lambda x: tro.global_norm([x]),
+        "clip_by_global_norm": lambda x: tro.clip_by_global_norm([x], 1.0)[0][0],
+        "moments": lambda x: tro.moments(x, [0])[1],
+        "cosine": lambda x: tro.cosine_similarity(x, x * x),
+        "cdist": lambda x: tro.cdist(x, x * x),
+    }
+    for name in REDUCTIONS:
+        functions[name] = functools.partial(getattr(tro, f"reduce_{name}"), axis=1)
+    for order in ORDERS:
+        functions[f"norm {order}"] = functools.partial(tro.vector_norm, ord=order)
+    return with_gradients(functions, x)
+
+
+def segmented(x, where):
+    """Every kind of the two segment ops, from format 2 on."""
+    options = {"segment_ids": tf.range(tf.shape(x)[0]) % 2, "num_segments": 2}
+    functions = {
+        name: functools.partial(getattr(tro, f"unsorted_segment_{name}"), **options)
+        for name in [*REDUCTIONS, "softmax"]
+    }
+    return with_gradients(functions, x)
+
+
 def make_module():
     module = tf.Module()
     specs = [tf.TensorSpec([None, 5]), tf.TensorSpec([None, 5], tf.bool)]
@@ -56,6 +103,10 @@ def make_module():
     module.plain = tf.function(dense, **options)
     module.compiled = tf.function(dense, jit_compile=True, **options)
     module.scattered = tf.function(scattered, **options)
+    if hasattr(tro, "layer_norm"):
+        module.fused = tf.function(fused, **options)
+        module.segmented = tf.function(segmented, **options)
+        module.compiled_segments = tf.function(segmented, jit_compile=True, **options)
     # The stored signatures of these two name the type that sparsify passes to them.
     module.doubled = tf.function(lambda m: m * 2, autograph=False)
     module.inner = tf.function(lambda m: tf.reduce_sum(m * m, 1), autograph=False)
@@ -84,7 +135,7 @@ def main(folder):
     where[:2] = True
     module = make_module()
     arrays = {"x": x, "where": where}
-    for function in ("plain", "compiled", "scattered", "sparsified"):
+    for function in filter(vars(module).__contains__, FUNCTIONS):
         for name, y in getattr(module, function)(x, where).items():
             arrays[f"{function}: {name}"] = y.numpy()
     tf.saved_model.save(module, str(folder / "model"))
