@@ -44,4 +44,4 @@ def cut(y: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
     static = [n if isinstance(n, int) else None for n in sizes]
     if not _compat.tracing_for_xla() or None not in static:
         return y
-    return tf.ensure_shape(tf.slice(y, [0] * len(sizes), sizes), static)
+    return _shapes.having(tf.slice(y, [0] * len(sizes), sizes), static)

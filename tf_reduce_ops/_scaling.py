@@ -71,10 +71,11 @@ def for_sums(size: tf.Tensor) -> tf.Tensor:
     return _within(size, 2.0**900, 2.0**100)
 
 
-def for_upstream(gradients: Sequence[tf.Tensor]) -> tf.Tensor:
-    """One factor, of at most 1, at which a formula can sum these float64 gradients."""
-    finite = [tf.where(tf.math.is_finite(g), tf.abs(g), _double(0)) for g in gradients]
-    peak = tf.reduce_max([tf.reduce_max(tf.stop_gradient(g)) for g in finite])
+def for_terms(arrays: Sequence[tf.Tensor]) -> tf.Tensor:
+    """One factor, of at most 1, at which all these float64 numbers can be summed."""
+    sizes = [tf.abs(tf.stop_gradient(x)) for x in arrays]
+    finite = [tf.where(tf.math.is_finite(x), x, _double(0)) for x in sizes]
+    peak = tf.reduce_max(list(map(tf.reduce_max, finite)))
     return tf.where(peak > _double(2.0**960), _double(2.0**-64), _double(1))
 
 

@@ -58,6 +58,12 @@ def result_sizes(dims: list[Size], axes: tuple[int, ...], keepdims: bool) -> lis
     ]
 
 
+def having(x: tf.Tensor, static: Any) -> tf.Tensor:
+    """`x`, with this static shape. In a graph `tf.ensure_shape` has no forward mode."""
+    x.set_shape(static)
+    return x
+
+
 def reshape(x: tf.Tensor, dims: list[Size]) -> tf.Tensor:
     """For sizes that mix ints with tensors of either width, or for none."""
     if all(isinstance(n, int) and n < 2**31 for n in dims):
@@ -67,7 +73,7 @@ def reshape(x: tf.Tensor, dims: list[Size]) -> tf.Tensor:
     dtype = tf.int64 if any(is_long) else tf.int32
     shape = [tf.cast(tf.convert_to_tensor(n, dtype_hint=dtype), dtype) for n in dims]
     static = [n if isinstance(n, int) else None for n in dims]
-    return tf.ensure_shape(tf.reshape(x, tf.stack(shape)), static)
+    return having(tf.reshape(x, tf.stack(shape)), static)
 
 
 def reshape_like(x: tf.Tensor, model: tf.Tensor) -> tf.Tensor:
@@ -122,7 +128,7 @@ def broadcast_like(value: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     if x.shape.is_fully_defined() or (x.shape.rank or 0) > MOST_RUNS:
         return broadcast(value, dims(x))
     fits = tf.zeros_like(tf.broadcast_to(tf.stop_gradient(value), shape(x)))
-    return tf.ensure_shape(value + fits, x.shape)
+    return having(value + fits, x.shape)
 
 
 def broadcast(x: tf.Tensor, dims: list[Size] | tf.Tensor) -> tf.Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_reduce_ops import _compat, _ops, _shapes, _wide
+from tf_reduce_ops import _compat, _ops, _scaling, _shapes, _wide
 
 _NOISE = 2.0**-44
 """Singular values are equal if they differ by this share of the largest, or less."""
@@ -81,11 +81,14 @@ def _decompose(x: tf.Tensor) -> Sequence[tf.Tensor]:
         return tf.linalg.svd(x)
     q = _orthonormal_basis(x)
     r = tf.matmul(q, x, transpose_a=True)
+    # That op takes numbers far below 1 to be zero.
+    factor = _scaling.to_one(_ops.ABS_MAX(r, (-2, -1)))[..., None]
+    r = _wide.rescale(r, factor[..., None])
     values, u, v = _compat.svd(r, max_iter=100, epsilon=2.0**-48, precision_config="")
     # That op says nothing of the shapes of its results.
     *batch, _, count = _shapes.sizes(x)
     u, v = (_shapes.reshape(y, [*batch, count, count]) for y in (u, v))
-    return _shapes.reshape(values, [*batch, count]), q @ u, v
+    return _shapes.reshape(values, [*batch, count]) / factor, q @ u, v
 
 
 def _orthonormal_basis(x: tf.Tensor) -> tf.Tensor:
@@ -106,7 +109,7 @@ def _orthonormal_basis(x: tf.Tensor) -> tf.Tensor:
             lengths.append(tf.sqrt(tf.reduce_sum(column * column, -2, True)))
         is_new = (lengths[1] > lengths[0] / 2) & (lengths[1] > 2.0**-400)
         unit = _wide.divide(column, _wide.where(is_new, lengths[1]))
-        return [j + 1, tf.ensure_shape(tf.where(is_own, unit, q), x.shape)]
+        return [j + 1, _shapes.having(tf.where(is_own, unit, q), x.shape)]
 
     start = [0, tf.zeros_like(x)]
     return tf.while_loop(lambda j, _: j < count, step, start, maximum_iterations=count)[

@@ -95,7 +95,7 @@ def within_range(
     """
     if not (upstream and is_double(inputs[0].dtype)):
         return linear(upstream)
-    factor = _scaling.for_upstream([largest_part(widen(g)) for g in upstream])
+    factor = _scaling.for_terms([largest_part(widen(g)) for g in upstream])
 
     def times(x: tf.Tensor, by: tf.Tensor) -> tf.Tensor:
         return cast(rescale(widen(x), by), x.dtype)

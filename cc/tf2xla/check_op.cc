@@ -1,5 +1,6 @@
 #include "cc/tf2xla/check_op.h"
 
+#include <algorithm>
 #include <limits>
 #include <vector>
 
@@ -38,6 +39,35 @@ XlaOp Checked(Target target, XlaOp holds, XlaOp x, const std::string& message) {
                        Full(part, std::numeric_limits<double>::quiet_NaN()));
   });
   return WithSizes(y, SizesOf(x));
+}
+
+void SizeCheck::Broadcasts(XlaOp x, XlaOp model) {
+  const int64_t rank = DimsOf(x).size();
+  for (int64_t a = 0; a < rank; ++a) {
+    Equal(x, a, model, DimsOf(model).size() - rank + a, /*or_one=*/true);
+  }
+}
+
+void SizeCheck::Equal(XlaOp a, int64_t axis_of_a, XlaOp b, int64_t axis_of_b,
+                      bool or_one) {
+  const int64_t known = KnownDims(a)[axis_of_a];
+  if (std::min(known, KnownDims(b)[axis_of_b]) >= 0 || (or_one && known == 1)) {
+    return;
+  }
+  const XlaOp size = xla::GetDimensionSize(a, axis_of_a);
+  XlaOp fits = xla::Eq(size, xla::GetDimensionSize(b, axis_of_b));
+  if (or_one) fits = xla::Or(fits, xla::Eq(size, Scalar(size, 1)));
+  holds_ = holds_.valid() ? xla::And(holds_, fits) : fits;
+}
+
+Arrays SizeCheck::Apply(Target target, Arrays results,
+                        const std::string& op) const {
+  if (!holds_.valid()) return results;
+  for (XlaOp& y : results) {
+    y = Checked(target, holds_, y,
+                "the dynamic sizes of the inputs of " + op + " do not match");
+  }
+  return results;
 }
 
 CheckOp::CheckOp(tf::OpKernelConstruction* ctx) : XlaOpKernel(ctx) {

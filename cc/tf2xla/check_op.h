@@ -15,6 +15,21 @@ namespace tro {
 // `x` if the scalar `holds` is true, and otherwise the error or NaN.
 XlaOp Checked(Target target, XlaOp holds, XlaOp x, const std::string& message);
 
+// XLA takes a dynamic size to be whatever it must be. This checks such sizes
+// against each other when the op runs.
+class SizeCheck {
+ public:
+  // The sizes of `x` must broadcast to those of `model`, as in NumPy.
+  void Broadcasts(XlaOp x, XlaOp model);
+  void Equal(XlaOp a, int64_t axis_of_a, XlaOp b, int64_t axis_of_b,
+             bool or_one = false);
+  // Each array, or the error or NaN.
+  Arrays Apply(Target target, Arrays results, const std::string& op) const;
+
+ private:
+  XlaOp holds_;  // It is not valid while no size is dynamic.
+};
+
 class CheckOp : public tf::XlaOpKernel {
  public:
   explicit CheckOp(tf::OpKernelConstruction* ctx);

@@ -1,6 +1,7 @@
 #include "cc/tf2xla/distances_op.h"
 
 #include "cc/ops/map_signature.h"
+#include "cc/tf2xla/check_op.h"
 #include "cc/tf2xla/gpu_programs.h"
 #include "cc/tf2xla/map_calls.h"
 #include "cc/tf2xla/reductions/all.h"
@@ -95,9 +96,23 @@ absl::Status DistancesOp::Lower(tf::XlaOpKernelContext* ctx) const {
       const bool calls,
       ShouldCall(target, {},
                  Elements(DimsOf(model)) * DimsOf(inputs[0]).back()));
+  if (calls) {
+    return SetOutputs(ctx,
+                      {CallOnSets({spec, backward(), side_}, inputs, model)});
+  }
+  const int64_t ranks[] = {static_cast<int64_t>(DimsOf(inputs[0]).size()),
+                           static_cast<int64_t>(DimsOf(inputs[1]).size())};
+  SizeCheck check;
+  check.Equal(inputs[0], ranks[0] - 1, inputs[1], ranks[1] - 1);
+  for (int i = 0; i < 2; ++i) {
+    for (int64_t a = 0; a + 2 < ranks[i]; ++a) {
+      check.Equal(inputs[i], a, model, dims.size() - ranks[i] + a,
+                  /*or_one=*/true);
+    }
+  }
   return SetOutputs(
-      ctx, {calls ? CallOnSets({spec, backward(), side_}, inputs, model)
-                  : LowerDifferences(ctx, target, spec, model)});
+      ctx, check.Apply(target, {LowerDifferences(ctx, target, spec, model)},
+                       def().op()));
 }
 
 XlaOp DistancesOp::SumOf(Target target, int accuracy_bits, XlaOp x,

@@ -2,6 +2,7 @@
 
 #include "cc/core/programs/all.h"
 #include "cc/ops/map_signature.h"
+#include "cc/tf2xla/check_op.h"
 #include "cc/tf2xla/gpu_programs.h"
 #include "cc/tf2xla/map_calls.h"
 #include "cc/tf_private/compile_context.h"
@@ -94,8 +95,18 @@ absl::Status SlicesMapOp::Lower(tf::XlaOpKernelContext* ctx) const {
                    PrecisionFor(target, op.kind, spec.type), {part},
                    {given, given + op.per_slice.size()});
   const XlaOp model = part.elements[0];
+  SizeCheck check;
+  for (int i = 0; i < op.per_slice.size(); ++i)
+    check.Broadcasts(given[i], model);
+  if (spec.masked) check.Broadcasts(part.mask, model);
+  for (const XlaOp& weights : part.positions) {
+    for (size_t a = 0, own = 0; weights.valid() && a < layout.dims.size();
+         ++a) {
+      if (layout.reduced[a]) check.Equal(weights, own++, model, a);
+    }
+  }
   Arrays outputs;
-  for (const XlaOp& y : done.mapped)
+  for (const XlaOp& y : check.Apply(target, done.mapped, op.name))
     outputs.push_back(WithSizes(y, SizesOf(model)));
   if (!op.gives_every_gradient()) return SetOutputs(ctx, outputs);
   if (op.per_slice.size() > 0) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cc/ops/cpu_kernel.h"
+#include "cc/tf2xla/check_op.h"
 #include "cc/tf2xla/gpu_programs.h"
 #include "cc/tf2xla/kernel_call.h"
 #include "cc/tf2xla/tuning.h"
@@ -97,9 +98,17 @@ absl::Status XlaReductionOp::Lower(tf::XlaOpKernelContext* ctx) const {
   }
 
   const Lowering lowering = ChooseLowering(request, setting);
-  const Arrays results = lowering.way == Lowering::kCall
-                             ? CallCpuKernel(request, lowering.operand)
-                             : LowerPortably(request);
+  SizeCheck check;
+  for (size_t i = 0; request.inputs.size() > 1 && i < request.inputs.size();
+       ++i) {
+    check.Broadcasts(ctx->Input(i), input);
+  }
+  if (signature.masked) check.Broadcasts(request.mask, input);
+  const Arrays results = check.Apply(
+      request.target,
+      lowering.way == Lowering::kCall ? CallCpuKernel(request, lowering.operand)
+                                      : LowerPortably(request),
+      def().op());
   for (size_t i = 0; i < results.size(); ++i) {
     const XlaOp result =
         AsResultOf(results[i], input, request.reduced, signature.keep_dims);

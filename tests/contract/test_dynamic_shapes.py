@@ -171,15 +171,64 @@ def test_the_cosine_whatever_is_known_of_what_broadcasts(
         expect.close(y, want, 1e-5, 1e-6)
 
 
-def test_a_dynamic_size_that_broadcasts_has_no_gradient_of_the_cosine(rng):
+@pytest.mark.parametrize("mode", ["jit", "as_gpu"])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda a, b: tro.cdist(a[None], b[None]),
+        tro.cosine_similarity,
+        lambda a, b: tro.layer_norm(b, a),
+        lambda a, b: tro.reduce_sum(b, where=a > 0),
+        lambda a, b: tro.softmax(b, where=a > 0),
+    ],
+)
+def test_dynamic_sizes_that_do_not_match_are_bad_input(fn, mode):
+    def call(x, keep):
+        return fn(tf.boolean_mask(x, keep), x)
+
+    x = np.float32([1, 2, 4])
+    expect.close(modes.run(mode, call, x, x > 0), fn(x, x), 1e-6)
+    if mode == "as_gpu":
+        assert np.isnan(modes.run(mode, call, x, x > 1)).all()
+        return
+    with pytest.raises(tf.errors.InvalidArgumentError, match="do not match"):
+        modes.run(mode, call, x, x > 1)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: tro.global_norm([tf.IndexedSlices(x, tf.constant([2, 0, 2]))]),
+        lambda x: tro.norm(x, 2, (0, 1)),
+        lambda x: tro.unsorted_segment_softmax(x, [0, 1, 0], 2),
+        lambda x: tro.cosine_similarity(x[:, None], x[None] + 1),
+        lambda x: tro.clip_by_norm(x, [1.0, 2.0], 1),
+    ],
+)
+def test_forward_mode_with_unknown_sizes(fn, rng):
+    def tangent(x, v):
+        with tf.autodiff.ForwardAccumulator(x, v) as forward:
+            y = fn(x)
+        return forward.jvp(y)
+
+    x, v = rng.standard_normal((2, 3, 2))
+    specs = [tf.TensorSpec([None, 2], tf.float64)] * 2
+    got = modes.run("graph", tangent, x, v, input_signature=specs)
+    expect.close(got, derivatives.along(lambda x: fn(tf.constant(x)), x, v), 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize(
+    "fn", [tro.cosine_similarity, lambda a, b: tro.clip_by_norm(b, abs(a[:, :1]), 1)]
+)
+def test_a_dynamic_size_that_broadcasts_has_no_gradient(fn, rng):
     a, b = rng.standard_normal((2, 3, 4)).astype("f4")
 
-    def cosines(a, b, keep):
-        return tro.cosine_similarity(tf.boolean_mask(a, keep), b)
+    def masked(a, b, keep):
+        return fn(tf.boolean_mask(a, keep), b)
 
-    assert_as_eager("jit", cosines, a, b, np.ones(3, bool))
+    assert_as_eager("jit", masked, a, b, np.ones(3, bool))
     with pytest.raises(tf.errors.InvalidArgumentError, match="dynamic size broadcasts"):
-        modes.run("jit", derivatives.gradient(cosines), a, b, np.arange(3) == 0)
+        modes.run("jit", derivatives.gradient(masked), a, b, np.arange(3) == 0)
 
 
 @pytest.mark.parametrize("mode", ["call", "portable"])

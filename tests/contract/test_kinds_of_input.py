@@ -127,26 +127,49 @@ def by_masked_ids(keep):
     return tro.unsorted_segment_sum([1.0, 2.0, 4.0], ids, 2)
 
 
-@pytest.mark.parametrize("mode", [*modes.ALL, "portable"])
+def gradient_of_row_sums(indices):
+    x = tf.SparseTensor(indices, [1.0, 2.0], [2, 2])
+    return derivatives.gradient(lambda v: tro.reduce_sum(x.with_values(v), 1))(x.values)
+
+
+@pytest.mark.parametrize(
+    ("mode", "stock"),
+    [
+        *((mode, False) for mode in [*modes.ALL, "portable"]),
+        ("eager", True),
+        ("jit", True),
+    ],
+)
 @pytest.mark.parametrize(
     ("fn", "good", "bad"),
     [
         (sparse_row_sums, [[0, 0], [1, 0]], [[0, 0], [5, 0]]),
+        (gradient_of_row_sums, [[0, 0], [1, 0]], [[0, 0], [0, 2]]),
         (by_ragged_ids, [0, 2, 3], [0, 1, 3]),
         (by_splits, [0, 2, 3], [0, 3, 2]),
         (by_splits, [0, 2, 3], [0, 2, 4]),
         (by_masked_ids, [True] * 3, [True, False, True]),
     ],
 )
-def test_bad_input_is_an_error_or_where_nothing_can_raise_nan(fn, good, bad, mode):
+def test_bad_input_is_an_error_or_where_nothing_can_raise_nan(
+    fn, good, bad, mode, stock
+):
+    fn = with_stock_ops(fn) if stock else fn
     with modes.lowering(mode):
         call = modes.function(mode, fn)
-        if mode in ("as_gpu", "gpu_jit"):
-            assert np.isnan(call(np.array(bad))).all()
+        if mode in ("as_gpu", "gpu_jit") or (stock and mode == "jit"):
+            assert np.isnan(call(np.array(bad))).any()
         else:
             with pytest.raises((tf.errors.InvalidArgumentError, ValueError)):
                 call(np.array(bad))
         expect.close(call(np.array(good)), fn(np.array(good)), 1e-6)
+
+
+def test_a_ragged_mask_that_is_an_argument_of_its_own(mode):
+    x = tf.ragged.constant([[1.0, 2.0], [4.0]])
+    mask = tf.ragged.constant([[True, False], [True]])
+    got = modes.run(mode, lambda x, mask: tro.reduce_sum(x, 1, where=mask), x, mask)
+    expect.equal(got, [1, 4])
 
 
 def test_stock_ops_in_one_thread_does_not_reach_the_replicas_of_another():

@@ -121,6 +121,24 @@ def test_only_the_largest_column_has_the_gradient_of_the_matrix_1_norm(x, mode):
         expect.equal(got if order == 1 else got.T, [[1, 0], [1, 0]])
 
 
+@pytest.mark.parametrize("axes", [None, 0])
+def test_clipping_rows_whose_total_is_beyond_float64(axes, mode):
+    def clip(x):
+        return tro.clip_by_norm(
+            tf.IndexedSlices(x, tf.constant([0, 0, 1])), 1, axes
+        ).values
+
+    got = modes.run(mode, clip, np.array([1.5e308, 1.5e308, 1e308]))
+    oracle.assert_close(got, np.array([1.5, 1.5, 1]) / oracle.LONG(10) ** 0.5, 32)
+
+
+@pytest.mark.parametrize("order", [2, "nuc"])
+@pytest.mark.parametrize("value", [np.nan, INF])
+def test_a_matrix_that_is_not_finite_has_no_finite_gradient(order, value, mode):
+    fn = derivatives.gradient(lambda x: tro.norm(x, order, (0, 1)))
+    assert not np.isfinite(modes.run(mode, fn, np.float32([[value, 1], [2, 3]]))).all()
+
+
 def test_the_gradient_of_a_small_order_of_distance_at_a_huge_ratio(kernel_mode):
     a, b = np.array([[1e215, 1.3]]), np.zeros((1, 2))
     got = modes.run(

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_reduce_ops import _arguments, _ops, _scaling, _shapes, _wide
 from tf_reduce_ops._arguments import Axes, AxisLike, TensorLike
 from tf_reduce_ops._families import parts
-from tf_reduce_ops._families.fused import Call, formula_of
+from tf_reduce_ops._families.fused import Call, formula_of, pull_back
 from tf_reduce_ops._folding import Folding
 from tf_reduce_ops._inputs import indexed_slices, ragged
 from tf_reduce_ops._inputs.indexed_slices import (
@@ -23,6 +23,7 @@ from tf_reduce_ops._inputs.indexed_slices import (
 from tf_reduce_ops._inputs.members import Members
 from tf_reduce_ops._inputs.segments import Segments
 from tf_reduce_ops._inputs.sparse import entries as _sparse
+from tf_reduce_ops._inputs.sparse import zeros
 from tf_reduce_ops._sparsify import arithmetic
 from tf_reduce_ops._sparsify.clipping import with_clipped
 from tf_reduce_ops._wide import Normed, like
@@ -104,11 +105,21 @@ def _of_entries(
     kept = tf.constant([a for a in range(x.ndim) if a not in axes], tf.int32)
     segments = Segments.by_key(tf.gather(x.indices, kept, axis=1))
     totals = x.values[:, None]
-    if limit.shape.rank == 0:
-        y = _run(op, totals, segments, limit, None)
-    else:
-        members = Members.of(segments, totals)
-        y = _limit_norm(Call(op, [totals], members, None, [limits[:, None]]))
+
+    def run(values: tf.Tensor) -> tf.Tensor:
+        if limit.shape.rank == 0:
+            return _run(op, values, segments, limit, None)
+        members = Members.of(segments, values)
+        return _limit_norm(Call(op, [values], members, None, [limits[:, None]]))
+
+    # A zero passes nothing to its slice's norm, even if its gradient is infinite. It is
+    # only multiplied by its slice's factor, which is its slope.
+    stored = _wide.is_nonzero(totals)
+    ones = _wide.cast(tf.cast(~stored, tf.float64), totals.dtype)
+    (factors,) = pull_back(lambda xs: [run(xs[0])], [totals], [ones])
+    y = tf.where(
+        stored, run(totals), zeros.times(_wide.where(~stored, totals), factors)
+    )
     return with_clipped(given, x, _wide.cast(tf.squeeze(y, 1), dtype))
 
 
@@ -159,8 +170,23 @@ def clip_rows(
     t: tf.IndexedSlices, limit: tf.Tensor, axes: Axes | None
 ) -> tf.IndexedSlices:
     """`limit` broadcasts against the stored rows, which are measured merged."""
+    _arguments.check_broadcasts(limit, t.values, "clip_norm")
+    if not _wide.is_double(t.dtype):
+        return _clip_rows(t, limit, axes)
+    # Even the total of the rows at one index may be beyond float64's range.
+    finite = tf.stop_gradient(_wide.where(_wide.is_finite(t.values), t.values))
+    totals = indexed_slices.merged_values(with_values(t, finite))
+    fits = tf.reduce_all(_wide.is_finite(totals))
+    shrink = _wide.where(fits, _ops.double(1.0), 2.0**-64)
+    small = with_values(t, _wide.rescale(t.values, shrink))
+    clipped = _clip_rows(small, _wide.rescale(_wide.widen(limit), shrink), axes)
+    return with_values(t, _wide.unscale(clipped.values, shrink))
+
+
+def _clip_rows(
+    t: tf.IndexedSlices, limit: tf.Tensor, axes: Axes | None
+) -> tf.IndexedSlices:
     x = t.values
-    _arguments.check_broadcasts(limit, x, "clip_norm")
     if axes is None and limit.shape.rank == 0 and x.dtype.is_floating:
         dtype = tf.float64 if _wide.is_double(x.dtype) else tf.float32
         (clipped,), _ = _ops.clip_together(
@@ -233,12 +259,8 @@ def clipper(normed: Normed, limit: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor
     over = (normed.true_norm() > limit) | tf.math.is_nan(norm) | tf.math.is_nan(limit)
     # An infinite limit must not reach the branch that is not taken.
     limit = _wide.where(over, limit)
-    # As in the kernels, an infinite norm gives its slice a gradient of NaN. This is
-    # zero, and the root's derivative there is infinite.
-    is_odd = over & tf.math.is_inf(norm)
-    spoiler = _wide.where(is_odd, tf.sqrt(1 / _wide.where(is_odd, norm, 1)))
     if scale is None:
-        factor = _wide.where(over, _wide.divide(limit, norm), 1) + spoiler
+        factor = _wide.where(over, _wide.divide(limit, norm), 1)
         factor = _nan_unless_valid(factor, limit)
         return lambda x: _wide.cast(_wide.scale(_wide.widen(x), factor), x.dtype)
 
@@ -247,7 +269,7 @@ def clipper(normed: Normed, limit: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor
     #   x limit / n = (x - u (n - n0)) limit0 / n0 + u (limit - limit0).
     # The two differences are zero, and each derivative by them has only a factor u.
     fits = tf.math.is_finite(normed.unscaled)
-    growth = _wide.carrier(_wide.where(fits, normed.unscaled)) + spoiler
+    growth = _wide.carrier(_wide.where(fits, normed.unscaled))
     growth += _wide.carrier(_wide.where(~fits & tf.math.is_finite(norm), norm)) / scale
     exponent = _scaling.exponent(limit)
     mantissa = _wide.divide(limit * _scaling.power_of_two(-exponent), norm)
@@ -256,6 +278,12 @@ def clipper(normed: Normed, limit: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor
     def clip_part(x: tf.Tensor) -> tf.Tensor:
         unit = _wide.divide(_wide.rescale(x, scale), norm)
         y = _scaling.multiply(x - unit * growth, tf.stop_gradient(mantissa), exponent)
+        # As in the kernels, an infinite norm gives its slice a gradient of NaN. This
+        # term is zero, where the root's derivative is infinite.
+        is_odd = over & tf.math.is_inf(norm)
+        y += _wide.where(
+            is_odd, tf.sqrt(tf.abs(_wide.where(is_odd, _wide.carrier(x), 1)))
+        )
         return _nan_unless_valid(y + unit * _wide.carrier(limit), limit)
 
     def clip(x: tf.Tensor) -> tf.Tensor:

@@ -12,7 +12,7 @@ from tf_reduce_ops import _arguments, _compat, _ops, _padding, _shapes, _wide
 from tf_reduce_ops._arguments import AxisLike, TensorLike
 from tf_reduce_ops._families import fused
 from tf_reduce_ops._families.fused import Call, pull_back
-from tf_reduce_ops._families.shared_cosines import DYNAMIC_ONE, shared_cosine_gradients
+from tf_reduce_ops._families.shared_cosines import shared_cosine_gradients
 from tf_reduce_ops._folding import Folding
 
 _COSINE, _COSINE_GRAD = _ops.TABLE["cosine"], _ops.MAPS["cosine_grad"]
@@ -136,8 +136,8 @@ def _cosine_gradient(node: tf.Operation, given: Any) -> list[Any]:
     if not node.get_attr("keep_dims"):
         upstream = _with_axes_back(upstream, a, b, axes)
 
-    def of_each_pair(weights: tf.Tensor = upstream) -> list[tf.Tensor]:
-        call = Call(_COSINE_GRAD, [a, b], axes, None, [weights], (), *masks)
+    def of_each_pair() -> list[tf.Tensor]:
+        call = Call(_COSINE_GRAD, [a, b], axes, None, [upstream], (), *masks)
         return list(map(fused.sum_to, call.run(), (a, b)))
 
     def of_sums() -> list[tf.Tensor]:
@@ -149,9 +149,10 @@ def _cosine_gradient(node: tf.Operation, given: Any) -> list[Any]:
             tf.equal(list(map(_padding.bound, _shapes.sizes(x))), 1) for x in (a, b)
         ]
         is_even = tf.reduce_all(tf.equal(*ones))
-        fits = ~is_even | tf.reduce_all(tf.equal(tf.shape(a), tf.shape(b)))
-        even = of_each_pair(_ops.check(fits, upstream, message=DYNAMIC_ONE))
-        return [tf.where(is_even, *each) for each in zip(even, of_sums(), strict=True)]
+        return [
+            tf.where(is_even, *each)
+            for each in zip(of_each_pair(), of_sums(), strict=True)
+        ]
 
     if masks or _same_shape(a.shape, b.shape):  # Only padding on a GPU has a mask.
         gradients = of_each_pair()
@@ -206,7 +207,7 @@ def _plain_cosine_gradient(call: Call) -> list[tf.Tensor]:
         shape = tf.broadcast_dynamic_shape(tf.shape(a), tf.shape(b))
         static = tf.broadcast_static_shape(a.shape, b.shape)
         dims = shape if static.rank is None else tf.unstack(shape, static.rank)
-        a, b = (tf.ensure_shape(_shapes.broadcast(x, dims), static) for x in (a, b))
+        a, b = (_shapes.having(_shapes.broadcast(x, dims), static) for x in (a, b))
     f = Folding(a, _arguments.axes(call.axes, a))
     mask = None if call.mask is None else f.elements(call.mask)
     weights = _wide.widen(f.per_slice(call.given[0]))

@@ -13,10 +13,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _shapes, _wide
+from tf_reduce_ops import _arguments, _compat, _ops, _shapes, _wide
 from tf_reduce_ops._folding import Folding
 from tf_reduce_ops._inputs.members import Members
 from tf_reduce_ops._inputs.segments import Segments
+
+DYNAMIC_ONE = "under jit there is no gradient where a dynamic size broadcasts"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,7 +146,11 @@ def sum_to(gradient: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         return gradient
     shape = tf.shape(x)
     axes = tf.raw_ops.BroadcastGradientArgs(s0=shape, s1=tf.shape(gradient)).r0
-    return tf.reshape(_ops.SUM(gradient, axes), shape)
+    total = _ops.SUM(gradient, axes)
+    if _compat.tracing_for_xla():  # It finds the axes from the bounds of the sizes.
+        fits = tf.equal(tf.size(total), tf.size(x))
+        total = _ops.check(fits, total, message=DYNAMIC_ONE)
+    return tf.reshape(total, shape)
 
 
 def _register_gradient(op: _ops.MapOp, gradient: Gradient) -> None:

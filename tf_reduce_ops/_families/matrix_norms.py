@@ -122,7 +122,7 @@ def _of_singular_values(x: Operand, axes: tuple[int, ...], total: bool) -> tf.Te
         return vector_norm(x, 2, axes, True)
 
     # The decomposition squares its input, and may not end if that is not finite.
-    peak = _wide.reduce(_ops.ABS_MAX, tf.stop_gradient(x), axes)
+    peak = _wide.reduce(_ops.ABS_MAX, x, axes)
     ordinary = tf.math.is_finite(peak) & (peak > 0)
     matrices = _wide.widen(_wide.where(ordinary, x))
     factor = _scaling.to_one(peak) if _wide.is_double(x.dtype) else None
@@ -144,7 +144,9 @@ def _of_singular_values(x: Operand, axes: tuple[int, ...], total: bool) -> tf.Te
         norms /= 2
     norms = tf.reshape(norms, tf.shape(peak))
     norms = norms if factor is None else _wide.unscale(norms, factor)
-    return _wide.cast(tf.where(ordinary, norms, peak), x.dtype.real_dtype)
+    # The square of 0, inf or NaN is itself, and only the first has a finite gradient.
+    odd = tf.square(_wide.where(~ordinary, peak))
+    return _wide.cast(tf.where(ordinary, norms, odd), x.dtype.real_dtype)
 
 
 def _as_last(x: tf.Tensor, axes: tuple[int, ...]) -> tf.Tensor:

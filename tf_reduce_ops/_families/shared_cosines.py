@@ -21,7 +21,6 @@ _UNIT, _UNIT_GRAD = _ops.MAPS["l2_normalize"], _ops.MAPS["l2_normalize_grad"]
 _BOTH, _A, _B, _REDUCED = range(4)
 _MOST_AXES = 8
 """The rank that XLA is given for an unknown one."""
-DYNAMIC_ONE = "under jit, the cosine has no gradient where a dynamic size broadcasts"
 
 
 def shared_cosine_gradients(
@@ -54,7 +53,7 @@ def shared_cosine_gradients(
     )
 
     weights = tf.reshape(tf.transpose(weights, order), [batch, *counts])
-    shrink = _scaling.for_upstream([weights]) if _wide.is_double(a.dtype) else None
+    shrink = _scaling.for_terms([weights]) if _wide.is_double(a.dtype) else None
     weights = weights if shrink is None else _wide.rescale(weights, shrink)
     shapes = [tf.where(reduced, sizes, own) for own in (of_a, of_b)]
     is_even = _is_even(aligned[0], aligned[1], _arguments.known_axes(axes, own_rank))
@@ -91,7 +90,7 @@ def _with_rank(x: tf.Tensor, rank: _shapes.Size) -> tf.Tensor:
     if isinstance(rank, int) and x.shape.rank is not None:
         return functools.reduce(tf.expand_dims, [0] * (rank - x.shape.rank), x)
     y = tf.reshape(x, tf.pad(tf.shape(x), [[rank - tf.rank(x), 0]], constant_values=1))
-    return tf.ensure_shape(y, [None] * rank) if isinstance(rank, int) else y
+    return _shapes.having(y, [None] * rank) if isinstance(rank, int) else y
 
 
 def _at_common_bounds(arrays: list[tf.Tensor]) -> list[tf.Tensor]:
@@ -106,7 +105,7 @@ def _at_common_bounds(arrays: list[tf.Tensor]) -> list[tf.Tensor]:
     fits = tf.constant(True)
     for n, m, *limits in zip(*sizes[:2], *bounds[:2], strict=True):
         fits &= tf.equal(n, m) | tf.reduce_any(tf.equal(limits, 1))
-    arrays[2] = _ops.check(fits, arrays[2], message=DYNAMIC_ONE)
+    arrays[2] = _ops.check(fits, arrays[2], message=fused.DYNAMIC_ONE)
 
     def widened(own: _shapes.Size, most: _shapes.Size) -> _shapes.Size:
         if isinstance(own, int):

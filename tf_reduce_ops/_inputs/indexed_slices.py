@@ -61,10 +61,13 @@ def at_rows(value: tf.Tensor, entry: tf.IndexedSlices, argument: str) -> tf.Tens
     rows = tf.shape(value)[0]
     is_shared = tf.equal(rows, 1)
     indices = entry.indices * tf.cast(~is_shared, entry.indices.dtype)
-    fits = tf.reduce_all(indices < tf.cast(rows, indices.dtype))
+    fits = tf.reduce_all((indices >= 0) & (indices < tf.cast(rows, indices.dtype)))
     if entry.dense_shape is not None:
         fits &= is_shared | tf.equal(rows, tf.cast(entry.dense_shape[0], tf.int32))
-    message = f"`{argument}` must broadcast to the dense shape of the `IndexedSlices`"
+    message = (
+        f"`{argument}` must broadcast to the dense shape of the `IndexedSlices`, and"
+        " each index must be within that shape"
+    )
     return tf.gather(_ops.check(fits, value, message=message), indices)
 
 
@@ -80,7 +83,7 @@ def merged_values(entry: Entry) -> tf.Tensor:
 def merge_rows(values: tf.Tensor, firsts: tf.Tensor) -> tf.Tensor:
     """Each index's total in its first row, and zeros in its others, in float64."""
     totals = _sparse.sum_rows(values, firsts, _shapes.sizes(firsts)[0])
-    return tf.ensure_shape(totals, values.shape)
+    return _shapes.having(totals, values.shape)
 
 
 def first_rows(entry: tf.IndexedSlices) -> tf.Tensor:

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _shapes
+from tf_reduce_ops import _arguments, _compat, _ops, _shapes
 from tf_reduce_ops._arguments import AxisLike
 from tf_reduce_ops._inputs.segments import Segments
+from tf_reduce_ops._inputs.sparse import entries
 from tf_reduce_ops._wide import where
 
 Rebuild = Callable[[tf.Tensor], Any]
@@ -72,6 +73,16 @@ def normalize(
     return x.with_flat_values(rows.as_values(fn(rows.matrix, rows.segments, None)))
 
 
+def if_same(a: tf.Tensor, b: tf.Tensor, x: Any, message: str) -> Any:
+    """`x`, with a check that two vectors of sizes or of splits are equal."""
+    if isinstance(x, tf.RaggedTensor):
+        return x.with_flat_values(if_same(a, b, x.flat_values, message))
+    a, b = tf.cast(a, tf.int64), tf.cast(b, tf.int64)
+    same = tf.equal(tf.size(a), tf.size(b))
+    same &= tf.reduce_all(tf.equal(entries.resized(a, b), b))
+    return _ops.check(same, x, message=message)
+
+
 def flat_mask(mask: Any, x: tf.RaggedTensor) -> tf.Tensor | None:
     """A mask that broadcasts to `x`, as one of the shape of its flat values."""
     if mask is None:
@@ -86,7 +97,12 @@ def flat_mask(mask: Any, x: tf.RaggedTensor) -> tf.Tensor | None:
             f" {x.shape}"
         )
     splits = getattr(mask, "nested_row_splits", ())
-    if list(map(id, splits)) != list(map(id, x.nested_row_splits)):
+    is_alike = len(splits) == x.ragged_rank and mask.shape.rank == x.shape.rank
+    if is_alike and _compat.tracing_for_xla():  # XLA cannot broadcast ragged tensors.
+        for own, other in zip(splits, x.nested_row_splits, strict=True):
+            if own is not other:
+                mask = if_same(own, other, mask, "`where` must have the input's rows")
+    elif list(map(id, splits)) != list(map(id, x.nested_row_splits)):
         mask = tf.logical_and(mask, tf.ones_like(x, tf.bool))
     flat = x.flat_values
     if mask.ragged_rank > x.ragged_rank:

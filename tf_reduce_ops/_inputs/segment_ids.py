@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _ops, _shapes
+from tf_reduce_ops import _arguments, _shapes
 from tf_reduce_ops._arguments import TensorLike
 from tf_reduce_ops._inputs import ragged
 from tf_reduce_ops._inputs.ragged import Rows
 from tf_reduce_ops._inputs.segments import Segments
-from tf_reduce_ops._inputs.sparse import entries
 
 
 def rows_of(data: TensorLike, segment_ids: TensorLike, num_segments: Any) -> Rows:
@@ -79,14 +78,8 @@ def _dense_rows(x: tf.Tensor, ids: tf.Tensor, count: _shapes.Size) -> Rows:
 
 
 def _if_same(of_ids: tf.Tensor, of_data: tf.Tensor, data: Any) -> Any:
-    """`data`, with a check that two vectors of sizes or of splits are equal."""
-    if isinstance(data, tf.RaggedTensor):
-        return data.with_flat_values(_if_same(of_ids, of_data, data.flat_values))
-    a, b = (tf.cast(x, tf.int64) for x in (of_ids, of_data))
-    same = tf.equal(tf.size(a), tf.size(b))
-    same &= tf.reduce_all(tf.equal(entries.resized(a, b), b))
     message = "`segment_ids` must have the shape of the first axes of `data`"
-    return _ops.check(same, data, message=message)
+    return ragged.if_same(of_ids, of_data, data, message)
 
 
 def _ids(segment_ids: TensorLike) -> tf.Tensor:

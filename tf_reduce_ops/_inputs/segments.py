@@ -92,9 +92,10 @@ class Segments(_ops.Groups):
         if self.grouping == "indices":
             if op is _ops.MEAN:
                 upstream = _wide.divide(_wide.widen(upstream), self.length())
-            return Segments("ids", self.ids(x), self.count).spread(
-                _ops.SUM, x, upstream
-            )
+            ids = self.ids(x)
+            message = "the sparse input has an index out of range"
+            upstream = _ops.check(tf.reduce_all(ids >= 0), upstream, message=message)
+            return Segments("ids", ids, self.count).spread(_ops.SUM, x, upstream)
         return _ops.segment_slopes(
             *self._inputs(x, None), [upstream], kind=op.key, grouping=self.grouping
         )

@@ -28,8 +28,7 @@ class SegmentSlices(Slices):
 
     @classmethod
     def of(cls, segments: Segments, x: tf.Tensor) -> SegmentSlices:
-        if segments.grouping == "indices":
-            x = _checked(segments, x)
+        x = _checked(segments, x)
         members = Members.of(segments, x)
         size = tf.cast(segments.size(), tf.int32)
         rows = tf.shape(x)[0]
@@ -59,7 +58,10 @@ class SegmentSlices(Slices):
             # Each zero that is not stored has its share of the gradient.
             ties = tf.equal(x, y) & tf.math.is_finite(y)
             count = self.sum(tf.cast(ties, x.dtype))
-            return tf.stop_gradient(y) + over(self.sum(where(ties, carrier(x))), count)
+            shared = tf.stop_gradient(y) + over(
+                self.sum(where(ties, carrier(x))), count
+            )
+            return tf.where(tf.math.is_finite(y), shared, y)
         return y
 
     def _product_by_logarithms(self, x: tf.Tensor) -> tf.Tensor:
@@ -95,6 +97,18 @@ class SegmentSlices(Slices):
 
 
 def _checked(segments: Segments, x: tf.Tensor) -> tf.Tensor:
-    inside = (segments.groups >= 0) & (segments.groups < segments.dense_shape)
-    message = "the sparse input has an index out of range"
-    return _ops.check(tf.reduce_all(inside), x, message=message)
+    """What our kernels check of the groups, apart from an id that is too large."""
+    groups, rows = segments.groups, tf.shape(x)[0]
+    if segments.grouping == "indices":
+        holds = (groups >= 0) & (groups < segments.dense_shape)
+        message = "the sparse input has an index out of range"
+    elif segments.grouping == "splits":
+        before = tf.gather(tf.pad(groups, [[1, 0]]), tf.range(tf.size(groups)))
+        holds = (groups >= before) & (groups <= tf.cast(rows, tf.int64))
+        message = "row_splits must not fall, and must be within the values"
+    elif x.shape[0] is not None and x.shape[0] == groups.shape[0]:
+        return x
+    else:
+        holds = tf.equal(tf.size(groups), rows)
+        message = "the data and its segment ids differ in length"
+    return _ops.check(tf.reduce_all(holds), x, message=message)

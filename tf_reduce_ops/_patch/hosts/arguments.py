@@ -115,4 +115,4 @@ def broadcast_against(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
         return x
     # A size that is unknown while tracing may be 1, and the other's then counts.
     shape = tf.broadcast_dynamic_shape(_shapes.shape(x), _shapes.shape(other))
-    return tf.ensure_shape(tf.broadcast_to(x, shape), known)
+    return _shapes.having(tf.broadcast_to(x, shape), known)
