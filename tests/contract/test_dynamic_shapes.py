@@ -7,6 +7,8 @@ from support import derivatives, expect, modes
 
 import tf_reduce_ops as tro
 
+pytestmark = pytest.mark.sampled(3)
+
 compiled = pytest.mark.parametrize("mode", ["jit", "portable", "as_gpu"])
 
 

@@ -9,6 +9,8 @@ from support import derivatives, expect, modes, oracle
 
 import tf_reduce_ops as tro
 
+pytestmark = pytest.mark.sampled(3)
+
 INF = np.inf
 
 

@@ -7,6 +7,8 @@ from support import derivatives, expect, maps, modes, oracle
 
 import tf_reduce_ops as tro
 
+pytestmark = pytest.mark.sampled(3)
+
 INF = np.inf
 BFLOAT = oracle.dtype_of("bfloat16")
 

@@ -280,7 +280,7 @@ def clipper(normed: Normed, limit: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor
         y = _scaling.multiply(x - unit * growth, tf.stop_gradient(mantissa), exponent)
         # As in the kernels, an infinite norm gives its slice a gradient of NaN. This
         # term is zero, where the root's derivative is infinite.
-        is_odd = over & tf.math.is_inf(norm)
+        is_odd = over & ~tf.math.is_finite(norm)
         y += _wide.where(
             is_odd, tf.sqrt(tf.abs(_wide.where(is_odd, _wide.carrier(x), 1)))
         )

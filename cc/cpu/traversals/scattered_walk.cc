@@ -75,6 +75,7 @@ class ScatteredWalk final : public SegmentWalk {
       for (int64_t c = 0; c < cells_; ++c) counts_[c] += table(chunk)[c];
     }
     counts = counts_.data();
+    longest_ = *std::max_element(counts, counts + slices);
     *drops = counts_[slices] > 0;
     return fit;
   }
@@ -82,10 +83,12 @@ class ScatteredWalk final : public SegmentWalk {
   void Fold(const BoundStage& bound, double* totals) override {
     const StageLoops& stage = bound.stage;
     const int terms = stage.terms;
-    // A whole chunk may be added in series. That is accurate enough for a lone
-    // sum of narrow floats, but several sums may be subtracted from each other.
+    // A whole segment may be added in series. That is accurate enough for a
+    // lone sum of narrow floats. Several sums may be subtracted from each
+    // other, and so must keep 39 bits, as a series of 2^14 does.
     const bool compensates =
-        !stage.largest && (terms > 1 || type == DType::kFloat64);
+        !stage.largest &&
+        ((terms > 1 && longest_ > 0x1p14) || type == DType::kFloat64);
     const auto merge = (stage.largest ? kMergers<Merge::kLargest>
                         : compensates ? kMergers<Merge::kCompensatedSum>
                                       : kMergers<Merge::kSum>)[terms - 1];
@@ -156,6 +159,7 @@ class ScatteredWalk final : public SegmentWalk {
   const int64_t chunks_;
   const LargeArray<double> tables_;
   std::vector<double> counts_;
+  double longest_ = 0;
 };
 
 }  // namespace
