@@ -2,7 +2,8 @@
 
 After `tf.boolean_mask`, say, XLA stores a tensor at the bound of its size, with any
 values beyond that size. Our ops mask those, but decompositions and matrix products do
-not. So such ops get static tensors that are padded with zeros.
+not, and on TensorFlow 2.16 a cumulative sum crashes. So such ops get static tensors
+that are padded with zeros.
 """
 
 from __future__ import annotations

@@ -72,7 +72,12 @@ def test_all_pairs_of_the_rows_that_a_mask_keeps(mode, fn, masked):
         lambda a: tro.cosine_similarity(a, a * a),
         lambda a: tro.cosine_similarity(a[:, None], (a + 1)[None]),
         lambda a: tro.cdist(a, a + 1),
-        lambda a: tro.norm(a, "nuc", (0, 1)),
+        pytest.param(
+            lambda a: tro.norm(a, "nuc", (0, 1)),
+            marks=pytest.mark.skipif(
+                modes.VERSION < (2, 22), reason="TensorFlow 2.16 cannot compile it"
+            ),
+        ),
         lambda a: tro.layer_norm(a, axis=0),
         lambda a: tro.softmax(a, 0),
         lambda a: tro.clip_by_global_norm([a], 1.0)[0][0],
@@ -193,7 +198,7 @@ def test_dynamic_sizes_that_do_not_match_are_bad_input(fn, mode):
     if mode == "as_gpu":
         assert np.isnan(modes.run(mode, call, x, x > 1)).all()
         return
-    with pytest.raises(tf.errors.InvalidArgumentError, match="do not match"):
+    with pytest.raises(modes.RAISED, match="do not match"):
         modes.run(mode, call, x, x > 1)
 
 
@@ -229,7 +234,7 @@ def test_a_dynamic_size_that_broadcasts_has_no_gradient(fn, rng):
         return fn(tf.boolean_mask(a, keep), b)
 
     assert_as_eager("jit", masked, a, b, np.ones(3, bool))
-    with pytest.raises(tf.errors.InvalidArgumentError, match="dynamic size broadcasts"):
+    with pytest.raises(modes.RAISED, match="dynamic size broadcasts"):
         modes.run("jit", derivatives.gradient(masked), a, b, np.arange(3) == 0)
 
 

@@ -162,7 +162,7 @@ def test_bad_input_is_an_error_or_where_nothing_can_raise_nan(
         if mode in ("as_gpu", "gpu_jit") or (stock and mode == "jit"):
             assert np.isnan(call(np.array(bad))).any()
         else:
-            with pytest.raises((tf.errors.InvalidArgumentError, ValueError)):
+            with pytest.raises((*modes.RAISED, ValueError)):
                 call(np.array(bad))
         expect.close(call(np.array(good)), fn(np.array(good)), 1e-6)
 

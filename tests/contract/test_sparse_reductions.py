@@ -151,9 +151,7 @@ def test_an_index_out_of_range(mode):
                 if mode in ("as_gpu", "gpu_jit"):  # Nothing can raise there.
                     assert np.isnan(call(x)).any()
                     continue
-                with pytest.raises(
-                    tf.errors.InvalidArgumentError, match="out of range"
-                ):
+                with pytest.raises(modes.RAISED, match="out of range"):
                     call(x)
             expect.equal(
                 call(tf.SparseTensor([[1, 0], [0, 0]], [2.0, 0], [2, 3])), [0, 2]

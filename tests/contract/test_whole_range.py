@@ -177,7 +177,7 @@ def test_a_third_derivative_of_a_matrix_norm_is_an_error(order, mode, rng):
     first = along(lambda x: tro.norm(x, order, (0, 1)))
     want = derivatives.along(lambda x: first(tf.constant(x)), x, v)
     expect.close(modes.run(mode, second, x), want, 1e-6)
-    with pytest.raises(tf.errors.InvalidArgumentError, match="only two derivatives"):
+    with pytest.raises(modes.RAISED, match="only two derivatives"):
         modes.run(mode, along(second), x)
     with tro.stock_ops():
         expect.close(modes.run(mode, second, x), want, 1e-6)

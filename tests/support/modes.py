@@ -17,6 +17,11 @@ ALL = ["eager", "graph", "jit", "as_gpu", *GPU]
 KERNELS = ["eager", "call", "portable", "as_gpu", *GPU]
 _SETTINGS = {"call": "call", "portable": "portable", "as_gpu": "gpu"}
 VERSION = tuple(int(part) for part in tf.__version__.split(".")[:2])
+# What compiled code raises. An older XLA keeps only the message of a call's error.
+RAISED = (
+    tf.errors.InvalidArgumentError,
+    *[tf.errors.InternalError] * (VERSION < (2, 20)),
+)
 needs_export = pytest.mark.skipif(
     VERSION < (2, 19), reason="this TensorFlow cannot export StableHLO"
 )

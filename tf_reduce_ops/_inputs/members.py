@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _ops, _wide
+from tf_reduce_ops import _ops, _padding, _wide
 from tf_reduce_ops._inputs.segments import Segments
 from tf_reduce_ops._inputs.sparse import entries
 from tf_reduce_ops._wide import where
@@ -66,8 +66,9 @@ class Members(_ops.Groups):
 
     def places(self) -> tf.Tensor:
         """Each row's place in its segment, as a column of float64."""
-        order = tf.argsort(self.ids, stable=True)
-        ranks = tf.cast(tf.argsort(order), tf.float64)[:, None]
+        order = tf.argsort(_padding.at_bounds(self.ids + 1), stable=True)
+        ranks = tf.gather(tf.argsort(order), tf.range(tf.size(self.ids)))
+        ranks = tf.cast(ranks, tf.float64)[:, None]
         return ranks - self.reduce(_ops.MIN, ranks)
 
     def reduce(

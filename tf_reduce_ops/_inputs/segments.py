@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _ops, _shapes, _wide
+from tf_reduce_ops import _ops, _padding, _shapes, _wide
 from tf_reduce_ops._inputs.sparse import entries
 from tf_reduce_ops._wide import where
 
@@ -134,8 +134,9 @@ class Segments(_ops.Groups):
         if self.grouping == "splits":
             # Each split adds one from its row on, and the last may be past all rows.
             rows = _shapes.sizes(x)[0]
-            starts = tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, rows + 1)
-            ids = tf.cumsum(starts)[:rows] - 1
+            end = _padding.bound(rows) + 1
+            starts = tf.math.unsorted_segment_sum(tf.ones_like(ids), ids, end)
+            ids = tf.gather(tf.cumsum(starts), tf.range(rows)) - 1
         return where((ids >= 0) & (ids < _shapes.long(self.size())), ids, -1)
 
     def used(self, x: tf.Tensor) -> Segments:
