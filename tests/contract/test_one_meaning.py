@@ -119,7 +119,8 @@ def promised_by_stock_ops(function, rows, y, dx, slopes):
         overflows = np.isinf(oracle.widen(y)).any(0)
         inside &= ~(overflows & np.isfinite(oracle.widen(rows)).all(0))
     assert not np.isfinite(oracle.widen(dx)).all(0)[is_odd & inside].any()
-    return inside & ~is_odd
+    # Where columns share a slice, its NaN may be in any of them.
+    return inside & ~(is_odd.any() if function.mixes else is_odd)
 
 
 @pytest.mark.sampled(59)
