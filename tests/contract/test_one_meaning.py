@@ -149,4 +149,6 @@ def test_agrees_with_the_dense_eager_call(function, kind, mode, shape, stock, re
         columns = promised_by_stock_ops(function, rows, want, dx, slopes)
         dx, slopes = dx[:, columns], slopes[:, columns]
     ulps = max(32 if double else 4, STOCK_ULPS * stock)
+    if function.name.startswith("matrix_norm"):  # A slice spans several columns.
+        dx, slopes = dx.reshape(-1, 1), slopes.reshape(-1, 1)
     assert_agrees(dx, slopes, ulps, False, f"gradient, {dtype}")
