@@ -21,6 +21,7 @@ from benchmarks.suites import (
     models,
     patched,
     reductions,
+    running,
     segments,
     sparse,
     steps,
@@ -42,6 +43,7 @@ SUITES = [
     segments,
     sparse,
     bags,
+    running,
 ]
 NET_GROUPS = {"norm", "layouts", "dtypes", "in cache", "family", "sweep"}
 """In these, each contender's time is less that of an empty call of its own."""

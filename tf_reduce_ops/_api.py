@@ -15,7 +15,7 @@ from tf_reduce_ops._families.cross_entropy import (
 from tf_reduce_ops._families.distances import cdist, cosine_similarity
 from tf_reduce_ops._families.embeddings import embedding_lookup_sparse
 from tf_reduce_ops._families.exponentials import reduce_logsumexp
-from tf_reduce_ops._families.extremes import reduce_max, reduce_min
+from tf_reduce_ops._families.extremes import argmax, argmin, reduce_max, reduce_min
 from tf_reduce_ops._families.global_norms import clip_by_global_norm, global_norm
 from tf_reduce_ops._families.linear_loss import linear_cross_entropy
 from tf_reduce_ops._families.matrix_norms import norm
@@ -23,6 +23,7 @@ from tf_reduce_ops._families.moments import moments, reduce_std, reduce_variance
 from tf_reduce_ops._families.normalizing import layer_norm, rms_norm
 from tf_reduce_ops._families.norms import reduce_euclidean_norm, vector_norm
 from tf_reduce_ops._families.products import reduce_prod
+from tf_reduce_ops._families.scans import cumprod, cumsum, cumulative_logsumexp
 from tf_reduce_ops._families.segments import (
     unsorted_segment_euclidean_norm,
     unsorted_segment_logsumexp,
@@ -37,6 +38,7 @@ from tf_reduce_ops._families.segments import (
 )
 from tf_reduce_ops._families.softmax import log_softmax, softmax
 from tf_reduce_ops._families.sums import reduce_mean, reduce_sum
+from tf_reduce_ops._families.weighted_moments import weighted_moments
 from tf_reduce_ops._formulas import gradients as _gradients
 from tf_reduce_ops._generic.reduce import reduce
 from tf_reduce_ops._info import cpu_info
@@ -47,6 +49,8 @@ from tf_reduce_ops._stock import forms as _forms
 from tf_reduce_ops._stock.switch import stock_ops
 
 __all__ = [
+    "argmax",
+    "argmin",
     "audit",
     "batch_norm",
     "cdist",
@@ -54,6 +58,9 @@ __all__ = [
     "clip_by_norm",
     "cosine_similarity",
     "cpu_info",
+    "cumprod",
+    "cumsum",
+    "cumulative_logsumexp",
     "embedding_lookup_sparse",
     "global_norm",
     "group_norm",
@@ -96,6 +103,7 @@ __all__ = [
     "unsorted_segment_sum",
     "unsorted_segment_variance",
     "vector_norm",
+    "weighted_moments",
 ]
 
 _gradients.check_complete()

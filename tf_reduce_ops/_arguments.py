@@ -204,6 +204,17 @@ def known_axes(axis: AxisLike, rank: int | None, argument: str = "axis") -> Axes
     return values
 
 
+def single_axis(axis: Any, rank: int | None) -> Axes:
+    """Like `known_axes`, for an argument that must name one axis."""
+    if type(axis) is not int:
+        shape = tf.TensorShape(axis.shape) if hasattr(axis, "shape") else None
+        if axis is None or isinstance(axis, Sequence) or (shape and shape.rank):
+            raise TypeError(
+                f"`axis` is {axis!r}; it must be an int, or an int32 or int64 scalar"
+            )
+    return known_axes(axis, rank)
+
+
 def constant_axes(axis: AxisLike, rank: int, argument: str = "axis") -> tuple[int, ...]:
     """Like `known_axes`, but requires constants, as sparse and ragged input do."""
     known = known_axes(axis, rank, argument)

@@ -15,6 +15,7 @@ from tf_reduce_ops._families import global_norms
 from tf_reduce_ops._formulas import checks, segment_gradients
 from tf_reduce_ops._formulas.bags.derivatives import plain_bags, plain_row_dots
 from tf_reduce_ops._formulas.fused import Call
+from tf_reduce_ops._formulas.scans import Order
 from tf_reduce_ops._formulas.segments import Segments
 
 
@@ -113,6 +114,25 @@ def _batch_map(batch: _compat.PforInput) -> Any:
         mask=next(iter(_aligned(batch, "mask", x)), None),
     )
     return [_compat.stacked(y, True) for y in call.run()]
+
+
+def _batch_scan(batch: _compat.PforInput) -> Any:
+    places = _ops.places(batch.op, "element")
+    batch.stack_inputs(places)
+    elements = list(map(batch.stacked_input, places))
+    x = elements[0]
+    order = dataclasses.replace(
+        Order.of(batch.op),
+        axes=_shifted_axes(_constant(batch, "axes"), x),
+        starts=next(iter(_aligned(batch, "starts", x)), None),
+    )
+    results = order.run(
+        _ops.SCANS[_ops.ROWS[batch.op_type].key],
+        *elements,
+        mask=next(iter(_aligned(batch, "mask", x)), None),
+        dtype=batch.get_attr("out_type"),
+    )
+    return [_compat.stacked(y, True) for y in tf.nest.flatten(results)]
 
 
 def _batch_list(batch: _compat.PforInput) -> Any:
@@ -302,6 +322,7 @@ def _register(op_type: str, rule: Callable[[_compat.PforInput], Any]) -> None:
 _RULES = {
     "reduction": _batch_reduction,
     "map": _batch_map,
+    "scan": _batch_scan,
     "list": _batch_list,
     "pairs": _batch_distances,
     "segments": _batch_segments,

@@ -64,7 +64,8 @@ SEGMENT_OPS = {
     kind: getattr(tf.math, f"unsorted_segment_{kind}")
     for kind in ("sum", "prod", "max", "min")
 }
-"""TensorFlow's own, bound before the patch can replace them."""
+cumsum, cumprod, argmax = tf.math.cumsum, tf.math.cumprod, tf.math.argmax
+"""These and `SEGMENT_OPS` are TensorFlow's own, bound before any patch."""
 variable_accessed = resource_variable_ops.variable_accessed
 skip_autograph = _autograph.autograph_artifact
 """Marks a function for AutoGraph to call as it is, at no cost to eager calls."""

@@ -138,3 +138,21 @@ def spread(
     sizes: dict[str, int] = ...,
 ) -> NDArray[Any]:
     """The gradient of a sum or a mean of `x`, for the upstream gradient `values`."""
+
+def scan(
+    kind: str,
+    x: NDArray[Any],
+    axis: int,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+    terms_first: bool = False,
+    where: NDArray[Any] | None = None,
+    starts: NDArray[Any] | None = None,
+    other: NDArray[Any] | None = None,
+    dtype: Any = None,
+    from_one: bool = False,
+    threads: int = 1,
+    sizes: dict[str, int] = ...,
+) -> Any:
+    """A scan of a contiguous `x`. A recurrence takes its terms as `other`."""

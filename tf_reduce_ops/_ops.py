@@ -194,10 +194,30 @@ class MapOp(Row):
         )
 
 
+class ScanOp(Row):
+    """A scan. Calling it adds the op, with no check of the arguments."""
+
+    def __call__(
+        self,
+        elements: Sequence[tf.Tensor],
+        axes: Any,
+        starts: tf.Tensor | None,
+        mask: tf.Tensor | None,
+        **attributes: Any,
+    ) -> Any:
+        by_role = {
+            "element": elements,
+            "axes": (_axes(axes),),
+            "starts": (starts,),
+            "mask": (mask,),
+        }
+        return _add(self.type, *self.arguments(by_role), **attributes)
+
+
 def _row(fields: Sequence[Any]) -> Row:
     key, name, family, *lists, traits = fields
     operands, results = (tuple(Operand(*each) for each in one) for one in lists)
-    make = {"reduction": Op, "map": MapOp}.get(family, Row)
+    make = {"reduction": Op, "map": MapOp, "scan": ScanOp}.get(family, Row)
     return make(key, name, family, operands, results, frozenset(traits))
 
 
@@ -205,6 +225,7 @@ ROWS = {row.type: row for row in map(_row, _cpu.ops())}
 """Every op, by the type of its nodes."""
 REDUCTIONS = {row.key: row for row in ROWS.values() if isinstance(row, Op)}
 MAPS = {row.key: row for row in ROWS.values() if isinstance(row, MapOp)}
+SCANS = {row.key: row for row in ROWS.values() if isinstance(row, ScanOp)}
 
 
 def of_family(family: str) -> list[Row]:

@@ -146,3 +146,15 @@ def broadcast(x: tf.Tensor, dims: list[Size] | tf.Tensor) -> tf.Tensor:
         if not (isinstance(own[a], int) and own[a] != 1):
             x = tf.broadcast_to(x, dims[: a + 1] + own[a + 1 :])
     return x
+
+
+def broadcast_against(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+    """`x`, at the shape of its product with `other`."""
+    if other.shape.rank == 0:
+        return x
+    known = tf.broadcast_static_shape(x.shape, other.shape)
+    if x.shape.is_fully_defined() and x.shape == known:
+        return x
+    # A size that is unknown while tracing may be 1, and the other's then counts.
+    both = tf.broadcast_dynamic_shape(shape(x), shape(other))
+    return having(tf.broadcast_to(x, both), known)

@@ -32,4 +32,4 @@ cd "$out"
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0 PYTHONPATH=$out \
   "$python" -m pytest -q -n 2 --dist worksteal \
-  tests/unit/test_{cpu_kernels,fast_paths,map_kernels,segment_kernels,bag_kernels,plan}.py "$@"
+  tests/unit/test_{cpu_kernels,fast_paths,map_kernels,segment_kernels,bag_kernels,scan_kernels,plan}.py "$@"

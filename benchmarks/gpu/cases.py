@@ -184,6 +184,22 @@ def _owners(ids: tf.Tensor) -> tf.Tensor:
     return tf.range(ids.shape[0]) // _BAG
 
 
+def _scan(name: str, **options: Any) -> Function:
+    ours, plain = getattr(tro, name), getattr(tf.math, name)
+    return Function(
+        lambda a, x: ours(x, a[0]),
+        lambda a, x: plain(x, a[0]),
+        dtypes=REAL,
+        layouts=_ROWS_AND_COLUMNS,
+        **options,
+    )
+
+
+def _at(position: Fn, axes: Axes, x: tf.Tensor) -> tf.Tensor:
+    """A position has no gradient, but the element there has."""
+    return tf.gather(x, position(x, axes[0]), batch_dims=1)
+
+
 _BAG = 40
 _SEGMENTS = 256
 _ROWS_AND_COLUMNS = ("long rows", "short rows", "columns")
@@ -291,6 +307,23 @@ FUNCTIONS = {
         dtypes=REAL,
         layouts=("short rows",),
         extra=_ids(4096),
+    ),
+    "cumsum": _scan("cumsum", ulps=1, centre=1, spread=0.25),
+    "cumprod": _scan("cumprod", centre=1, spread=2.0**-7),
+    "cumulative_logsumexp": _scan("cumulative_logsumexp", least_scale=1),
+    "at argmax": Function(
+        lambda a, x: _at(tro.argmax, a, x),
+        lambda a, x: _at(tf.argmax, a, x),
+        ulps=0,
+        dtypes=REAL,
+        layouts=("long rows", "short rows"),
+    ),
+    "weighted_moments": Function(
+        lambda a, x, w: tro.weighted_moments(x, a, w * w),
+        lambda a, x, w: tf.nn.weighted_moments(x, a, w * w),
+        dtypes=REAL,
+        layouts=_ROWS_AND_COLUMNS,
+        inputs=2,
     ),
 }
 

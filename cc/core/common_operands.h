@@ -97,6 +97,41 @@ inline constexpr Operand kSmoothing =
 // same name. The name begins with "saved_", and the result has no gradient.
 constexpr Operand Saved(const char* name) { return PerSlice(name, kFloat64); }
 
+// Scans.
+
+inline constexpr Operand kStarts = {"starts",
+                                    Role::kStarts,
+                                    {DTypeClass::kBool},
+                                    Arity::kOptional,
+                                    "num_starts"};
+inline constexpr Operands kOfScan = {kNumbers, kAxes, kStarts, kMask};
+inline constexpr Operands kOfRecurrence = {Element("factors", kNumberT),
+                                           Element("terms", kNumberT), kAxes,
+                                           kStarts, kMask};
+
+constexpr Operand Scanned(const char* name) {
+  return Element(name, {DTypeClass::kNumbers, "out_type"});
+}
+
+// ScanOrder, in cc/cpu/api.h, says what these mean.
+inline constexpr char kExclusive[] = "exclusive: bool = false";
+inline constexpr char kReverse[] = "reverse: bool = false";
+inline constexpr Attributes kScanAttributes = {{kExclusive, kReverse}};
+// A recurrence starts from 0, or with `from_one` from 1.
+inline constexpr Attributes kRecurrenceAttributes = {
+    {kExclusive, kReverse, "terms_first: bool = false",
+     "from_one: bool = false"}};
+
+// Weighted moments. The backward ops centre their sums on `mean`, which is the
+// forward op's result.
+inline constexpr Operands kOfWeightedUpstream = {kInput,
+                                                 Element("weights"),
+                                                 kAxes,
+                                                 PerSlice("mean"),
+                                                 PerSlice("of_mean"),
+                                                 PerSlice("of_variance"),
+                                                 kMask};
+
 // Lists.
 
 constexpr Operand Measured(Arity arity) {

@@ -17,6 +17,7 @@ enum class Kind : int32_t;
 enum class Family {
   kReduction,  // An accumulator folds each slice into a result.
   kMap,        // A program makes several passes over each slice.
+  kScan,       // An accumulator gives a result for each prefix of a slice.
   kList,       // A program takes all the elements of many arrays as one slice.
   kPairs,      // A norm of the difference of each pair of points.
   kSegments,   // A reduction or a map, on groups of a matrix's rows.
@@ -74,6 +75,12 @@ enum Trait : uint32_t {
   // The slices along its last kept axis are a group of channels, which share
   // their sums. See Stage::kUnpooled in programs/program.h.
   kPoolsChannels = 1 << 19,
+
+  // Its result is the position of an element, so it reduces one axis.
+  kFindsPosition = 1 << 20,
+  // Its second input holds weights, of which a zero masks its element. Scaling
+  // the input to keep it in range leaves the weights alone.
+  kWeighted = 1 << 21,
 };
 
 // The most operands or results of one role that the kernels have room for.
@@ -114,10 +121,17 @@ struct OpInfo {
   }
 };
 
-// Returns null if a reduction takes these dtypes, and otherwise what it would
-// take.
+// Returns null if a reduction or a scan takes these dtypes, and otherwise what
+// it would take.
 constexpr const char* RefuseDTypes(const OpInfo& op, DType input,
                                    DType result) {
+  if (op.Has(kFindsPosition)) {
+    if (IsComplex(input)) return "the input must be real";
+    return IsInteger(result) ? nullptr : "the result must be an integer";
+  }
+  if (op.Has(kWeighted) && !IsRealFloat(input)) {
+    return "the input must be a real float";
+  }
   if (IsComplex(input)) {
     if (!op.Has(kComplexToComplex | kComplexToReal)) {
       return "the input must be real";
@@ -125,6 +139,9 @@ constexpr const char* RefuseDTypes(const OpInfo& op, DType input,
     if (op.Has(kComplexToComplex) && !IsComplex(result)) {
       return "for complex input the result must be complex";
     }
+  }
+  if (op.family == Family::kScan && IsComplex(result) && !IsComplex(input)) {
+    return "for real input the result must be real";
   }
   if (op.Has(kSameDTypeOnly) && input != result) return "the two must be equal";
   if (IsInteger(result) && !(IsInteger(input) && op.Has(kIntegerToInteger))) {

@@ -21,6 +21,7 @@ enum class Role {
   // this role is the gradient of operand i.
   kPerPosition,
   kMask,       // False for the elements to leave out.
+  kStarts,     // True for the first element of each row of a ragged scan.
   kAxes,       // The axes to reduce.
   kParameter,  // A float64 scalar, such as an epsilon.
 

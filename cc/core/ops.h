@@ -86,6 +86,17 @@ enum class Kind : int32_t {
   kBags,
   kVariableBags,
   kRowDots,
+  kRunningSum,
+  kRunningProd,
+  kRunningLogSumExp,
+  kRunningMax,
+  kRecurrence,
+  kSplitRecurrence,
+  kArgMax,
+  kArgMin,
+  kWeightedMoments,
+  kWeightedMomentsGrad,
+  kMomentWeightsGrad,
 };
 
 namespace table {
@@ -307,6 +318,45 @@ inline constexpr OpInfo kOps[] = {
     {Kind::kRowDots, Family::kRowDots, "row_dots", "TroRowDots",
      {Table("a"), Ids("a_ids", "Ta_ids"), Table("b"), Ids("b_ids", "Tb_ids")},
      {{"output", Role::kPerEntry, kFloat64}}},
+
+    // The scan of the reduction with the key "k" has the key "running_k".
+    {Kind::kRunningSum, Family::kScan, "running_sum", "TroCumsum",
+     kOfScan, {Scanned("output")},
+     kAnyToItself, kScanAttributes},
+    {Kind::kRunningProd, Family::kScan, "running_prod", "TroCumprod",
+     kOfScan, {Scanned("output")},
+     kAnyToItself, kScanAttributes},
+    {Kind::kRunningLogSumExp, Family::kScan, "running_logsumexp", "TroCumulativeLogsumexp",
+     kOfScan, {Scanned("output")},
+     0, kScanAttributes},
+    {Kind::kRunningMax, Family::kScan, "running_max", "TroCummax",
+     kOfScan, {Scanned("output")},
+     kRealToItself, kScanAttributes},
+    // h = factor * h + term, from which the scans' gradients are made. The split
+    // one gives h as mantissa * 2^exponent, so h may lie outside float64's range.
+    {Kind::kRecurrence, Family::kScan, "recurrence", "TroRecurrence",
+     kOfRecurrence, {Scanned("output")},
+     kComplexToComplex, kRecurrenceAttributes},
+    {Kind::kSplitRecurrence, Family::kScan, "split_recurrence", "TroSplitRecurrence",
+     kOfRecurrence, {Scanned("mantissas"), Scanned("exponents")},
+     kComplexToComplex, kRecurrenceAttributes},
+
+    {Kind::kArgMax, Family::kReduction, "argmax", "TroArgmax",
+     kOfNumbers, kOneResult,
+     kFindsPosition, kReductionAttributes},
+    {Kind::kArgMin, Family::kReduction, "argmin", "TroArgmin",
+     kOfNumbers, kOneResult,
+     kFindsPosition, kReductionAttributes},
+    {Kind::kWeightedMoments, Family::kReduction, "weighted_moments", "TroWeightedMoments",
+     {kNumbers, Element("weights", kNumberT), kAxes, kMask}, {Reduced("mean", 1), Reduced("variance", 2)},
+     kWeighted | kSameDTypeOnly, kReductionAttributes},
+    // The gradient of the input, and that of the weights, which is seldom wanted.
+    {Kind::kWeightedMomentsGrad, Family::kMap, "weighted_moments_grad", "TroWeightedMomentsGrad",
+     kOfWeightedUpstream, {kOutput},
+     kCancels},
+    {Kind::kMomentWeightsGrad, Family::kMap, "moment_weights_grad", "TroMomentWeightsGrad",
+     kOfWeightedUpstream, {kOutput},
+     kCancels},
 };
 // clang-format on
 
@@ -324,6 +374,14 @@ constexpr const OpInfo* FindOp(std::string_view key) {
     if (key == op.key) return &op;
   }
   return nullptr;
+}
+
+// The kind whose accumulator a scan runs. A recurrence has its own.
+constexpr Kind ScannedKind(Kind scan) {
+  constexpr std::string_view kPrefix = "running_";
+  const std::string_view key = InfoOf(scan).key;
+  if (key.substr(0, kPrefix.size()) != kPrefix) return scan;
+  return FindOp(key.substr(kPrefix.size()))->kind;
 }
 
 template <typename Predicate>

@@ -144,6 +144,31 @@ struct MapProblem {
   }
 };
 
+// The order in which a scan takes the elements of a slice.
+struct ScanOrder {
+  int32_t exclusive;  // Whether a result leaves out its own element.
+  int32_t reverse;
+  // For a recurrence that is not exclusive: each step adds its term, gives its
+  // result, and only then multiplies by its factor. That is the transpose of
+  // the usual step.
+  int32_t terms_first;
+  int32_t unused;  // Leaves no padding in a custom call's bytes.
+};
+
+// A scan's strided operands are its mask and its starts.
+inline constexpr int kStarts = kMaxElements;
+
+// One axis is reduced. The elements and the outputs are row-major over all the
+// axes, and must not overlap.
+struct ScanProblem {
+  Spec spec;  // Its kind is the scan's.
+  ScanOrder order;
+  const Axis* axes;
+  int64_t rank;
+  const void* operands[kOperandCount];
+  void* outputs[kMaxOutputs];
+};
+
 struct ListArray {
   const void* input;
   void* output;  // It is null for an array that is only measured.
@@ -321,7 +346,7 @@ inline constexpr char kOutOfMemory[] = "out of memory";
 
 // Raise the constant term with any change to the layouts or enumerators here or
 // in cc/core. A new row of kOps changes the version by itself.
-inline constexpr int64_t kCpuApiVersion = 9000 + std::size(kOps);
+inline constexpr int64_t kCpuApiVersion = 10000 + std::size(kOps);
 
 struct CpuApi {
   int64_t version;
@@ -340,6 +365,7 @@ struct CpuApi {
   const char* (*bags)(const BagProblem& problem, const Executor& executor);
   const char* (*row_dots)(const RowDotProblem& problem,
                           const Executor& executor);
+  const char* (*scan)(const ScanProblem& problem, const Executor& executor);
 };
 
 }  // namespace tro

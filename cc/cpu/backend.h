@@ -17,7 +17,7 @@ namespace tro::cpu {
 // A lane is one running reduction. A thread has at most this many in flight.
 inline constexpr int64_t kMaxLanes = 8192;
 // No accumulator's state has more fields than this.
-inline constexpr int64_t kMaxFields = 9;
+inline constexpr int64_t kMaxFields = 10;
 // Inner loops round a width up to whole vectors, so they read this far past the
 // end of a row at most, and discard what they find there.
 inline constexpr int64_t kOverreadLanes = 64;
@@ -110,6 +110,8 @@ inline constexpr int kRangeStatusPlane = kMaxOutputs;
 // What a kernel is chosen for.
 enum class Use { kDense, kMasked, kSegments };
 
+struct ScanLoops;  // It is in scan/tiles.h.
+
 // The loops of one accumulator on one element type. A masked kernel with no
 // neutral value reads one more plane, of 64-bit flags, after those of its form.
 struct Kernel {
@@ -152,6 +154,8 @@ struct Kernel {
   void (*merge)(const Spec&, States into, States from, int64_t lanes);
   // Returns whether any lane has a range status other than kInRange.
   bool (*finish)(const Spec&, States, int64_t lanes, Counts, char* out);
+  // A kernel for scans has these, in place of all the loops above.
+  const ScanLoops* scans = nullptr;
 
   PartsAxis parts = PartsAxis::kNone;
   // The input is multiplied by this in the first pass.
@@ -248,6 +252,8 @@ struct Backend {
   uint64_t (*read)(const char* data, int64_t bytes);
   PairKernel (*choose_pairs)(const Spec& spec);
   BagKernel (*choose_bags)(DType table);
+  // `spec` has the kind of a scan.
+  Kernel (*choose_scan)(const Spec& spec);
   const Programs* programs;
 };
 

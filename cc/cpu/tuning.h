@@ -1,6 +1,6 @@
 // Every tuned number of the CPU kernels, each with its reason. They were
-// measured on an AMD Zen 4 and on Intel Xeons. None changes a result by more
-// than rounding.
+// measured on AMD's Zen 4 and Zen 5 and on Intel Xeons. None changes a result
+// by more than rounding.
 
 #ifndef TRO_CC_CPU_TUNING_H_
 #define TRO_CC_CPU_TUNING_H_
@@ -79,6 +79,16 @@ struct Tuning {
   // The entries in a tile of bags. Its rows stay in the second-level cache from
   // the pass that measures them for clipping to the pass that adds them.
   int64_t bag_entries = 1024;
+  // The elements in a chunk of a scan. A chunk of a longer slice is read twice,
+  // so it must stay in the second-level cache.
+  int64_t scan_chunk_elements = 1 << 16;
+  // The longest column that is scanned as one series, with no chunks. A float64
+  // sum of so many narrower floats is within 2^-40.
+  int64_t scan_serial_steps = 8192;
+  // The shortest row that is scanned where it lies, and not transposed.
+  int64_t scan_short_row = 64;
+  // A scan goes this many rows down a tile of columns before it moves right.
+  int64_t scan_slab_rows = 4;
 };
 
 // The choice of a layout.
@@ -157,6 +167,10 @@ inline constexpr int64_t kMinReplicaRows = 16;
 inline constexpr int64_t kMaxPartialLanes = 1 << 18;
 // The most pieces of work that each leave a set of partial states.
 inline constexpr int64_t kMaxPieces = 512;
+// One thread merges those states, so beyond kMinPieces pieces each must have
+// this many steps to repay its merge.
+inline constexpr int64_t kMinPieces = 16;
+inline constexpr int64_t kStepsPerPartial = 2048;
 // Results are finished this many at a time, in the first-level cache.
 inline constexpr int64_t kFinishLanes = 512;
 // A formula is evaluated in strips of this many bytes. All its terms then stay
@@ -253,16 +267,30 @@ inline constexpr int64_t kBagSums = 4096;
 // Waiting for an entry's row costs as much as adding this many elements.
 inline constexpr int64_t kLookupElements = 16;
 
+// Scans.
+
+// The widest tile of columns, whose states stay in cache from row to row.
+inline constexpr int64_t kMaxScanColumns = 4096;
+// Threads share the columns of a slice in tiles no narrower than this.
+inline constexpr int64_t kMinScanColumns = 256;
+// The least bytes in a slab, which is also how far ahead it is prefetched.
+inline constexpr int64_t kScanSlabBytes = 4096;
+// A transposed tile has a multiple of this many pieces, which fill a vector.
+inline constexpr int64_t kScanPieces = 16;
+
 // Prefetching.
 
 inline constexpr int kCacheLine = 64;
-// Each of several streams is prefetched this far ahead, which covers the
-// latency of memory.
+// The most of a gathered row that is prefetched, which covers the latency of
+// memory. The hardware prefetcher follows the rest.
 inline constexpr int64_t kPrefetchBytes = 512;
 // The distance for the loops over short slices, which read few streams.
 inline constexpr int64_t kFewStreamsPrefetchBytes = 1024;
-// The distance for a lone stream, which advances fastest.
+// The distance for a stream that is read in the order of memory, and for the
+// rows that are folded side by side.
 inline constexpr int64_t kLonePrefetchBytes = 2048;
+// The streams of a slab of columns share this distance between them.
+inline constexpr int64_t kSlabPrefetchBytes = 6144;
 // A tile of up to this size ends before streams would get going, so its rows
 // are read in order.
 inline constexpr int64_t kMinStreamedBytes = 16 << 10;

@@ -13,6 +13,7 @@
 #include "cc/ops/families/maps.cc"
 #include "cc/ops/families/pairs.cc"
 #include "cc/ops/families/reductions.cc"
+#include "cc/ops/families/scans.cc"
 #include "cc/ops/families/segment_kernels.cc"
 #include "cc/ops/families/segments.cc"
 #include "cc/ops/gpu/on_demand_kernel.cc"

@@ -14,6 +14,7 @@
 #include "cc/tf2xla/maps/map_kernel.h"
 #include "cc/tf2xla/maps/pair_kernel.h"
 #include "cc/tf2xla/reductions/kernel.h"
+#include "cc/tf2xla/scans/kernel.h"
 #include "cc/tf2xla/segments/bags.h"
 #include "cc/tf2xla/segments/kernel.h"
 #include "cc/tf2xla/segments/sparse_indices.h"
@@ -35,6 +36,8 @@ KernelMaker XlaKernelMakerOf(Family family) {
       return Make<XlaReductionKernel>;
     case Family::kMap:
       return Make<XlaMapKernel>;
+    case Family::kScan:
+      return Make<XlaScanKernel>;
     case Family::kList:
       return Make<XlaListKernel>;
     case Family::kPairs:
@@ -93,7 +96,7 @@ const char* Initialize(const CpuApi* api, bool cpu_as_gpu) {
   ConnectCpuKernels(api);
   if (!RegisterKernelCall() || !RegisterMapCalls() ||
       !RegisterFirstOccurrenceCall() || !RegisterSegmentCall() ||
-      !RegisterBagCalls() || !RegisterCheckCall()) {
+      !RegisterBagCalls() || !RegisterScanCall() || !RegisterCheckCall()) {
     return "XLA refused a custom call's target";
   }
   ProbeKernelRegistry(InfoOf(Kind::kFirstOccurrence).name);

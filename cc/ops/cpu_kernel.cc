@@ -54,6 +54,10 @@ absl::Status RunCpuKernel(const RowDotProblem& problem,
                           const Executor& executor) {
   return StatusOf(cpu_api->row_dots(problem, executor));
 }
+absl::Status RunCpuKernel(const ScanProblem& problem,
+                          const Executor& executor) {
+  return StatusOf(cpu_api->scan(problem, executor));
+}
 
 Executor ExecutorOf(const tf::DeviceBase& device) {
   const auto* threads = device.tensorflow_cpu_worker_threads();

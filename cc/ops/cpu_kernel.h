@@ -26,6 +26,7 @@ absl::Status RunCpuKernel(const SpreadProblem& problem,
 absl::Status RunCpuKernel(const BagProblem& problem, const Executor& executor);
 absl::Status RunCpuKernel(const RowDotProblem& problem,
                           const Executor& executor);
+absl::Status RunCpuKernel(const ScanProblem& problem, const Executor& executor);
 
 // The intra-op threads of a CPU device.
 Executor ExecutorOf(const tf::DeviceBase& device);

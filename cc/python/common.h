@@ -21,6 +21,7 @@
 #include "cc/cpu/map/map.h"
 #include "cc/cpu/pairs/pairs.h"
 #include "cc/cpu/reduce/reduce.h"
+#include "cc/cpu/scan/scan.h"
 #include "cc/cpu/segments/segments.h"
 #include "cc/python/thread_pool.h"
 
@@ -100,6 +101,10 @@ inline cpu::Tuning ParseTuning(const Sizes& sizes) {
       {"map_shared_elements", &tuning.map_shared_elements},
       {"list_task_elements", &tuning.list_task_elements},
       {"bag_entries", &tuning.bag_entries},
+      {"scan_chunk_elements", &tuning.scan_chunk_elements},
+      {"scan_serial_steps", &tuning.scan_serial_steps},
+      {"scan_short_row", &tuning.scan_short_row},
+      {"scan_slab_rows", &tuning.scan_slab_rows},
       {"pair_depth", &tuning.pair_depth}};
   for (const auto& [name, size] : sizes) {
     // The plan divides some of them by 8.
@@ -145,10 +150,10 @@ inline const void* Describe(const py::array& array, int operand,
   return array.data();
 }
 
-inline const void* DescribeMask(const py::array& where,
-                                std::vector<Axis>& axes) {
+inline const void* DescribeMask(const py::array& where, std::vector<Axis>& axes,
+                                int operand = kMask) {
   if (where.dtype().kind() != 'b') throw py::type_error("where is not bool");
-  return Describe(where, kMask, axes);
+  return Describe(where, operand, axes);
 }
 
 template <typename P>

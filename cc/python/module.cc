@@ -10,6 +10,7 @@
 #include "cc/python/bags.h"
 #include "cc/python/common.h"
 #include "cc/python/maps.h"
+#include "cc/python/scans.h"
 #include "cc/python/segments.h"
 #include "cc/python/table.h"
 
@@ -24,7 +25,7 @@ const char* ComputeAsTuned(const P& problem, const Executor& executor) {
 constexpr CpuApi kApi{kCpuApiVersion, ComputeAsTuned, ComputeAsTuned,
                       ComputeAsTuned, ComputeAsTuned, ComputeAsTuned,
                       ComputeAsTuned, ComputeAsTuned, ComputeAsTuned,
-                      ComputeAsTuned};
+                      ComputeAsTuned, ComputeAsTuned};
 
 void UseInstructionSet(const std::string& name) {
   std::map<std::string, const InstructionSet*> sets;
@@ -187,6 +188,7 @@ PYBIND11_MODULE(_cpu, module) {
   DefineMaps(module);
   DefineSegments(module);
   DefineBags(module);
+  DefineScans(module);
 }
 
 }  // namespace tro

@@ -43,6 +43,8 @@ inline py::object ReduceSegments(const std::string& kind, const py::array& x,
                                  double parameter, double length, int threads,
                                  const Sizes& sizes) {
   const OpInfo& op = ParseOp(kind);
+  Require(op.element_count() == 1 && !op.Has(kFindsPosition),
+          "kind must name a reduction of one input to a value");
   const DType type = ParseDType(py::str(x.dtype()));
   SegmentProblem problem{};
   problem.spec = {op.kind, type, type, BitsPerPart(type), parameter};

@@ -11,12 +11,15 @@
 namespace tro {
 
 inline constexpr const char* kFamilyNames[] = {
-    "reduction",        "map",  "list", "pairs", "segments", "bags", "row_dots",
-    "first_occurrence", "check"};
+    "reduction", "map",      "scan",
+    "list",      "pairs",    "segments",
+    "bags",      "row_dots", "first_occurrence",
+    "check"};
 inline constexpr const char* kRoleNames[] = {
-    "element",       "per_slice",   "per_position", "mask",      "axes",
-    "parameter",     "measured",    "points",       "per_pair",  "groups",
-    "segment_count", "dense_shape", "table",        "per_entry", "condition"};
+    "element",     "per_slice", "per_position", "mask",
+    "starts",      "axes",      "parameter",    "measured",
+    "points",      "per_pair",  "groups",       "segment_count",
+    "dense_shape", "table",     "per_entry",    "condition"};
 inline constexpr const char* kArityNames[] = {"one", "optional", "list",
                                               "list"};
 static_assert(std::size(kRoleNames) == static_cast<size_t>(Role::kCount));
@@ -31,6 +34,7 @@ inline constexpr std::pair<Trait, const char*> kTraitNames[] = {
     {kStockEmptyIsLowest, "stock_empty_is_lowest"},
     {kStockEmptyIsHighest, "stock_empty_is_highest"},
     {kInfinitySpoilsAll, "infinity_spoils_all"},
+    {kFindsPosition, "finds_position"},
     {kPoolsChannels, "pools_channels"}};
 
 inline py::list DescribeOperands(const Operands& operands) {

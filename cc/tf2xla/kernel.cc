@@ -1,6 +1,7 @@
 #include "cc/tf2xla/kernel.h"
 
 #include "cc/tf2xla/hlo/dynamic_sizes.h"
+#include "cc/tf_private/compile_context.h"
 
 namespace tro {
 
@@ -25,6 +26,18 @@ Arrays InputsOf(tf::XlaOpKernelContext* ctx) {
   Arrays inputs;
   for (int i = 0; i < ctx->num_inputs(); ++i) inputs.push_back(ctx->Input(i));
   return inputs;
+}
+
+std::optional<std::vector<tf::Tensor>> ConstantArrays(
+    tf::XlaOpKernelContext* ctx, const Node& node) {
+  std::vector<tf::Tensor> values(ctx->num_inputs());
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (IsCompileTimeConstant(node.inputs[i].role())) continue;
+    const std::optional<tf::Tensor> value = ConstantValue(ctx, i);
+    if (!value) return std::nullopt;
+    values[i] = *value;
+  }
+  return values;
 }
 
 absl::StatusOr<tf::Tensor> BoundOfCount(tf::XlaOpKernelContext* ctx, int input,

@@ -3,6 +3,7 @@
 #ifndef TRO_CC_TF2XLA_KERNEL_H_
 #define TRO_CC_TF2XLA_KERNEL_H_
 
+#include <optional>
 #include <vector>
 
 #include "cc/ops/cpu_kernel.h"
@@ -37,6 +38,11 @@ class XlaKernel : public tf::XlaOpKernel {
 };
 
 Arrays InputsOf(tf::XlaOpKernelContext* ctx);
+
+// The value of each of the node's inputs, if all are known while compiling.
+// Those that must be constants are left empty.
+std::optional<std::vector<tf::Tensor>> ConstantArrays(
+    tf::XlaOpKernelContext* ctx, const Node& node);
 
 // The value of a scalar input that gives a size. That may be a dynamic size,
 // such as that of tf.unique's result, and this then returns its bound.

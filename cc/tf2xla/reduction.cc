@@ -72,20 +72,27 @@ Arrays XlaReduction::RunHooks(const Slices& s, const Arrays& arrays,
   const Spec& spec = s.spec();
   Arrays inputs;
   Arrays scales;
-  for (XlaOp x : arrays) {
-    x = AtBounds(x);
-    if (!IsExact() || spec.input != spec.result || IsComplex(spec.input)) {
-      // Widening each part leaves XLA no complex conversion to take apart.
-      x = MapParts(x,
-                   [&](XlaOp part) { return Convert(part, WideType(spec)); });
-    }
-    const XlaOp scale =
-        PartOf(spec.input) == DType::kFloat64 ? RangeScale(s, x) : XlaOp();
-    if (scale.valid()) {
-      scales.push_back(scale);
-      x = ScaleUnlessOverflow(x, s.Broadcast(scale));
-    }
-    inputs.push_back(x);
+  const OpInfo& op = InfoOf(spec.kind);
+  const bool keeps_type =
+      op.Has(kFindsPosition) ||
+      (IsExact() && spec.input == spec.result && !IsComplex(spec.input));
+  // Widening each part leaves XLA no complex conversion to take apart.
+  const auto widen = [&](XlaOp part) { return Convert(part, WideType(spec)); };
+  for (const XlaOp& x : arrays) {
+    inputs.push_back(keeps_type ? AtBounds(x) : MapParts(AtBounds(x), widen));
+  }
+  if (op.Has(kWeighted)) {
+    const XlaOp zeros = Full(inputs[0], 0);
+    inputs[0] = xla::Select(xla::Ne(inputs[1], zeros), inputs[0], zeros);
+  }
+  const size_t scaled = PartOf(spec.input) != DType::kFloat64 ? 0
+                        : op.Has(kWeighted)                   ? 1
+                                                              : inputs.size();
+  for (size_t i = 0; i < scaled; ++i) {
+    const XlaOp scale = RangeScale(s, inputs[i]);
+    if (!scale.valid()) continue;
+    scales.push_back(scale);
+    inputs[i] = ScaleUnlessOverflow(inputs[i], s.Broadcast(scale));
   }
   const State elements = PreprocessInput(s, inputs);
   const State identity = InitialValue(s, TypeOf(inputs[0]));
@@ -93,8 +100,7 @@ Arrays XlaReduction::RunHooks(const Slices& s, const Arrays& arrays,
   for (size_t i = 0; i < results.size(); ++i) {
     XlaOp& y = results[i];
     for (const XlaOp& scale : scales) {
-      for (int d = 0;
-           d < InfoOf(spec.kind).results.Find(Role::kPerSlice, i).degree; ++d) {
+      for (int d = 0; d < op.results.Find(Role::kPerSlice, i).degree; ++d) {
         y = MapParts(y, [&](XlaOp part) { return Opaque(part) / scale; });
       }
     }

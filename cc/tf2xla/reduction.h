@@ -13,15 +13,15 @@ namespace tro {
 // axis is reduced.
 //
 // An XlaReduction has no data and belongs to no node, so the kernels of the
-// dense reductions, of the segment ops and of the distances share the same
-// objects. TensorFlow's XlaReductionOp would not do as a base: it is a kernel,
-// its layout changes between versions, and its state is one scalar.
+// dense reductions, of the scans, of the segment ops and of the distances share
+// the same objects. TensorFlow's XlaReductionOp would not do as a base: it is a
+// kernel, its layout changes between versions, and its state is one scalar.
 class XlaReduction {
  public:
   // Runs the hooks, or on a GPU the op's program if it has one for this dtype.
   // The results lack the reduced axes.
   Arrays LowerPortably(const Request& request) const;
-  // Runs the hooks on other slices of `x`, such as its segments.
+  // Runs the hooks on other slices of `x`: its segments, or its prefixes.
   Arrays LowerOn(const Slices& s, XlaOp x, xla::PrimitiveType result) const;
 
   // What each element costs, which decides when a custom call is faster.

@@ -108,6 +108,18 @@ LAYERS = {
     "clipped ragged bags": lambda x, w, ids: tro.embedding_lookup_sparse(
         w, tf.RaggedTensor.from_row_splits(ids, ids, validate=False), max_norm=1
     ),
+    "cumsum": lambda x, _, ids: tro.cumsum(x, where=ids[:, None] > 0),
+    "cumprod": lambda x, *_: tro.cumprod(x, exclusive=True),
+    "ragged cumulative_logsumexp": lambda x, _, ids: (
+        tro.cumulative_logsumexp(
+            tf.RaggedTensor.from_row_splits(x, ids, validate=False), 1
+        ).values
+    ),
+    "argmax": lambda x, *_: tf.cast(tro.argmax(x), x.dtype) * x,
+    "sparse argmin": lambda x, _, ids: (
+        x * tf.cast(tro.argmin(tf.SparseTensor(ids[:, None], x[:, 0], [9])), x.dtype)
+    ),
+    "weighted_moments": lambda x, w, _: tro.weighted_moments(x, [1], w[0]),
     "merged rows": lambda x, _, ids: tro.to_dense(
         tro.l2_normalize(tf.SparseTensor(ids[:, None], x[:, 0], [9]))
     ),

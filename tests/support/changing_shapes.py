@@ -119,6 +119,11 @@ def bags(lookup):
     return fn
 
 
+def positions(n):
+    x = -1 - np.float32(rng.random((3, n)))
+    expect.equal(tro.argmax(x, 1), x.argmax(1))
+
+
 def variable_bags(n):
     table, ids = tf.Variable(rng.random((11, 4))), rng.integers(0, 11, n)
     want = tf.nn.embedding_lookup_sparse(table, ragged(ids, ids), None)
@@ -171,6 +176,22 @@ CHECKS = {
         *[(11, 4), (None,)],
     ),
     "variable_bags": variable_bags,
+    "positions": positions,
+    "cumsum": like_stock(
+        lambda _, x: tro.cumsum(x, reverse=True),
+        lambda _, x: tf.cumsum(x, reverse=True),
+        (None, 3),
+    ),
+    "cumulative_logsumexp": like_stock(
+        lambda _, x: tro.cumulative_logsumexp(x, 1, True, True)[:, :-1],
+        lambda _, x: tf.math.cumulative_logsumexp(x, 1, reverse=True)[:, 1:],
+        (2, None),
+    ),
+    "weighted_moments": like_stock(
+        lambda _, x, w: tf.add(*tro.weighted_moments(x, [0], tf.exp(w))),
+        lambda _, x, w: tf.add(*tf.nn.weighted_moments(x, [0], tf.exp(w))),
+        *[(None, 3), (None, 1)],
+    ),
     "IndexedSlices": like_stock(
         clipped_slices,
         lambda ids, x: x / tf.norm(tf.math.unsorted_segment_sum(x, ids, 11)),
@@ -190,6 +211,8 @@ def main(dumps):
             text = path.read_text()
             first = re.search(r"entry_computation_layout={\(\w+\[([\d,]*)", text)[1]
             op = re.search(r'op_type="(Tro\w+)"', text)[1]
+            if op == "TroCumsum":  # Its gradient runs the other way.
+                op += str(text.count(" reverse("))
             if op == "TroSegmentMap":  # Its backward program has more operands.
                 op += str(text.partition("ENTRY")[2].count(" parameter("))
             if op == "TroBags":  # Its backward call has other dtypes.

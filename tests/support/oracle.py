@@ -3,6 +3,7 @@
 Each reference takes an array whose last axis is the one to reduce, and a mask.
 """
 
+import itertools
 import math
 
 import ml_dtypes
@@ -120,6 +121,38 @@ def norm(x, mask, order=2):
         ordinary = np.isfinite(peak) & (peak > 0)
         result = np.where(ordinary, peak * sums ** (1 / LONG(order)), peak)
     return np.where(mask.any(-1), result, 0)
+
+
+def running(ufunc, identity, x, mask, exclusive=False, reverse=False, splits=None):
+    """The scan of the last axis, afresh between each two `splits`."""
+    x = np.where(mask, x, np.array(identity, x.dtype))
+    result = np.empty_like(x)
+    for begin, end in itertools.pairwise(
+        [0, x.shape[-1]] if splits is None else splits
+    ):
+        row = x[..., begin:end][..., :: -1 if reverse else 1]
+        first = np.full((*row.shape[:-1], 1), identity, x.dtype)
+        # A complex infinity times 1 has a NaN part, so the identity is not folded.
+        row = np.concatenate([first, ufunc.accumulate(row, -1, x.dtype)], -1)
+        row = row[..., :-1] if exclusive else row[..., 1:]
+        result[..., begin:end] = row[..., :: -1 if reverse else 1]
+    return result
+
+
+def first_extreme(largest, x, mask):
+    best = (maximum if largest else minimum)(x, mask)
+    ties = mask & ((x == np.asarray(best)[..., None]) | np.isnan(x))
+    return np.where(ties.any(-1), ties.argmax(-1), -1)
+
+
+def weighted_moments(x, w):
+    x, total = np.where(w != 0, x, 0), w.sum(-1, keepdims=True)
+
+    def mean_of(y):
+        return np.where(total == 0, 0, (w * y).sum(-1, keepdims=True) / total)
+
+    d = x - np.take_along_axis(x, abs(w).argmax(-1)[..., None], -1)
+    return mean_of(x)[..., 0], mean_of((d - mean_of(d)) ** 2)[..., 0]
 
 
 def exactly(fn, x, mask, dtype):

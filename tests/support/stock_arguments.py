@@ -89,6 +89,9 @@ class Draw:
         odd = [5, -5, (0, 0), (), 1.0, True, "0", np.int64(0), np.array([0]), range(1)]
         return self.pick(usual, [*odd, tf.constant(0), tf.constant([0, 1]), (0, 1, 2)])
 
+    def one_axis(self):
+        return self.pick([0, -1, 1], [self.axis()], 0.3)
+
     def flag(self):
         return self.pick(
             [True, False], [None, 1, 0, "yes", np.True_, tf.constant(True)]

@@ -242,6 +242,40 @@ def cosine(floor):
     return formula
 
 
+def running(ufunc, identity):
+    def formula(x, axis=0, exclusive=False, reverse=False):
+        x = np.moveaxis(np.where(np.isnan(x), identity, x), int(axis), 0)
+        order = slice(None, None, -1 if reverse else 1)
+        y = ufunc.accumulate(x[order])
+        if exclusive:
+            y = np.concatenate([np.full_like(y[:1], identity), y[:-1]])
+        return np.moveaxis(y[order], 0, int(axis))
+
+    return formula
+
+
+cumsum, cumprod = running(np.add, 0), running(np.multiply, 1)
+
+
+def cumulative_logsumexp(x, **options):
+    return np.log(cumsum(np.exp(x), **options))
+
+
+def flat_by_default(scan):
+    return lambda x, axis=None: scan(x.ravel() if axis is None else x, axis or 0)
+
+
+def position(find):
+    return lambda x, axis=0, output_type=None: find(x, int(axis or 0))
+
+
+def weighted_moments(x, axes, frequency_weights, keepdims=False):
+    weights = frequency_weights + 0 * x
+    mean = total(weights * x, axes) / total(weights, axes)
+    spread = total(weights * (x - mean) ** 2, axes) / total(weights, axes)
+    return [total(y, axes, keepdims) for y in (mean, spread)]
+
+
 def constraint(x, axis=0, min_value=0, max_value=1, rate=1):
     length = vector_norm(x, axis, True)
     clipped = larger(smaller(length, max_value), min_value)

@@ -1,4 +1,4 @@
-"""One row for each reduction. The generic tests run on every row."""
+"""One row for each reduction and scan. The generic tests run on every row."""
 
 import dataclasses
 import functools
@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tf_reduce_ops as tro
-from support import modes, oracle
+from support import expect, modes, oracle
 from tf_reduce_ops import _cpu
 
 
@@ -252,3 +252,118 @@ ROWS = [
 
 BY_NAME = {row.name: row for row in ROWS}
 every_row = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scan:
+    """Each result has the bound of `row`, the reduction of its prefix."""
+
+    fn: Callable
+    row: Row
+    ufunc: np.ufunc
+
+    @property
+    def kind(self):
+        return f"running_{self.row.kind}"
+
+    def sample(self, rng, shape, dtype):
+        """Factors stay near a magnitude of 1, so that long products are in range."""
+        x = oracle.sample(rng, shape, dtype)
+        if self.ufunc is np.multiply and oracle.is_integer(dtype):
+            return x | 1
+        if self.ufunc is np.multiply:
+            wide = oracle.widen(x) + 2.0**-30
+            return (
+                (wide / abs(wide) * np.exp(rng.normal(0, 0.01, shape)))
+                .astype(complex if x.dtype.kind == "c" else float)
+                .astype(x.dtype)
+            )
+        return x
+
+    def reference(self, x, axis, where=None, **order):
+        mask = np.broadcast_to(True if where is None else where, x.shape)
+        x, mask = (np.moveaxis(a, axis, -1) for a in (x, mask))
+        with np.errstate(all="ignore"):
+            y = oracle.running(self.ufunc, self.row.identity, x, mask, **order)
+        return np.moveaxis(y, -1, axis)
+
+    def check(self, got, x, axis, where=None, dtype=None, mode="", **order):
+        dtype = x.dtype if dtype is None else oracle.dtype_of(dtype)
+        label = f"{self.kind} of {x.dtype}{list(x.shape)}, axis {axis}, {order} {mode}"
+        assert got.dtype == dtype, label
+        if oracle.is_integer(dtype):
+            want = self.reference(x.astype(dtype), axis, where, **order)
+            return expect.equal(got, want, strict=True, label=label)
+        x = oracle.widen(x)
+        want, slack = self.reference(x, axis, where, **order), 0
+        if self.row.cancels:
+            sizes = self.reference(
+                np.where(np.isfinite(x), abs(x), 0), axis, where, **order
+            )
+            slack = (
+                sizes * 2.0 ** -self.row.cancelled_bits[int(oracle.is_double(dtype))]
+            )
+        return oracle.assert_close(
+            got,
+            want,
+            self.row.bound(dtype, mode),
+            label,
+            scale=np.maximum(abs(want), self.row.least_scale),
+            slack=slack,
+            nan=not np.isfinite(x).all(),
+        )
+
+
+SCANS = [
+    Scan(tro.cumsum, BY_NAME["sum"], np.add),
+    Scan(tro.cumprod, BY_NAME["prod"], np.multiply),
+    Scan(tro.cumulative_logsumexp, BY_NAME["logsumexp"], np.logaddexp),
+]
+every_scan = pytest.mark.parametrize("scan", SCANS, ids=lambda scan: scan.row.name)
+
+
+def scans_with(dtypes):
+    """Each scan with each of these dtypes that it takes."""
+    pairs = [(s, dtype) for s in SCANS for dtype in dtypes if dtype in s.row.dtypes]
+    ids = [f"{scan.row.name}-{dtype}" for scan, dtype in pairs]
+    return pytest.mark.parametrize(("scan", "dtype"), pairs, ids=ids)
+
+
+@dataclasses.dataclass(frozen=True)
+class Position:
+    fn: Callable
+    kind: str
+
+    def reference(self, x, axis, where=None):
+        mask = np.broadcast_to(True if where is None else where, x.shape)
+        x, mask = (np.moveaxis(a, axis, -1) for a in (oracle.widen(x), mask))
+        return oracle.first_extreme(self.kind == "argmax", x, mask)
+
+    def check(self, got, x, axis, where=None):
+        label = f"{self.kind} of {x.dtype}{list(x.shape)}, axis {axis}"
+        want = self.reference(x, axis, where)
+        assert got.shape == want.shape, label
+        expect.equal(got, want, label=label)
+
+
+POSITIONS = [Position(tro.argmax, "argmax"), Position(tro.argmin, "argmin")]
+every_position = pytest.mark.parametrize("row", POSITIONS, ids=lambda row: row.kind)
+
+
+def check_weighted_moments(got, x, w, axis, keepdims=False, mode=""):
+    """The row of `weighted_moments`, which has the bounds of `moments`."""
+    label = f"weighted_moments of {x.dtype}{list(x.shape)}, axis {axis}, {mode}"
+    assert [y.dtype for y in got] == [x.dtype] * 2, label
+    dtype, arrays = x.dtype, np.broadcast_arrays(oracle.widen(x), oracle.widen(w))
+    x, w = (oracle.slices(a, axis, keepdims) for a in arrays)
+    with np.errstate(all="ignore"):
+        mean, variance = oracle.weighted_moments(x, w)
+        sizes = oracle.weighted_moments(abs(x), w)[0]
+    row, nan = BY_NAME["moments_mean"], ((w != 0) & ~np.isfinite(x)).any(-1)
+    fraction = 2.0 ** -row.cancelled_bits[int(oracle.is_double(dtype))]
+    slack = np.where(np.isfinite(sizes), sizes, 0) * fraction
+    oracle.assert_close(
+        got[0], mean, row.bound(dtype, mode), label, slack=slack, nan=nan
+    )
+    ulps = BY_NAME["moments_variance"].bound(dtype, mode)
+    oracle.assert_close(got[1], variance, ulps, label, nan=nan)

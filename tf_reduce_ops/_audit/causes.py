@@ -31,6 +31,8 @@ class Cause(enum.Enum):
         "the rows of one index were measured apart, not added up",
     )
     NAN = "NaN", "the formula met 0 / 0, 0 * inf or inf - inf"
+    SKIPPED = "NaN", "a NaN was not taken for the extreme, or not the first NaN"
+    DRIFTED = "stalled sum", "the rounding of each step built up along the axis"
     NAN_GRADIENT = "NaN gradient", "the gradient's formula met 0 / 0 or 0 * inf"
     LOST_GRADIENT = "lost gradient", "the gradient came out as zero"
     CLIPPED = (
@@ -66,6 +68,10 @@ def cause_of(place: Place, part: Part, totals: Totals) -> Cause:
     count = math.prod(totals.shape)
     if count == 0:
         return Cause.EMPTY
+    if traits.is_position:
+        return Cause.SKIPPED
+    if traits.is_scan:
+        return _of_scan(part, worst.stock)
     if place.oddity == Cause.CLIPPED.name and math.isfinite(worst.stock):
         is_clipped = part == "gradient" or worst.stock > 0.99 * _CLIPPED_LOSS
         return Cause.CLIPPED if is_clipped else Cause.ROUNDED
@@ -101,6 +107,17 @@ def cause_of(place: Place, part: Part, totals: Totals) -> Cause:
     if not traits.cancels or (count >= 64 and count * rounding > error):
         return Cause.STALLED
     return Cause.CANCELLATION
+
+
+def _of_scan(part: Part, stock: float) -> Cause:
+    """A scan squares nothing, so stock's result tells more than the input's size."""
+    if math.isnan(stock) and part == "gradient":
+        return Cause.NAN_GRADIENT
+    if not math.isfinite(stock):
+        return Cause.OVERFLOW
+    if stock == 0:
+        return Cause.LOST_GRADIENT if part == "gradient" else Cause.UNDERFLOW
+    return Cause.DRIFTED
 
 
 def _of_range(place: Place, totals: Totals, traits: Traits) -> Cause | None:

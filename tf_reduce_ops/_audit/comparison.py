@@ -18,6 +18,7 @@ from typing import Any
 import ml_dtypes
 import tensorflow as tf
 
+from tf_reduce_ops import _compat
 from tf_reduce_ops._audit.tallies import Tally, Worst
 from tf_reduce_ops._families.extremes import reduce_max
 from tf_reduce_ops._families.moments import moments
@@ -51,6 +52,9 @@ class Traits:
     takes_logits: bool = False
     """Whether -inf is valid input, and only the differences of the input matter."""
     is_loss: bool = False
+    is_scan: bool = False
+    is_position: bool = False
+    """Whether the result is an index, of which any difference counts."""
 
     @staticmethod
     @functools.cache
@@ -63,11 +67,13 @@ class Traits:
         return Traits(
             cancels=not (is_norm or rescales),
             is_norm=is_norm,
-            is_held_alone=is_norm or says("variance|std|var$"),
+            is_held_alone=is_norm or says("variance|std|var$|cumprod"),
             is_cosine=says("[cC]osine"),
             is_positive=says("entropy|variance|std|var$"),
             takes_logits=says("[sS]oftmax|logsumexp|entropy|attention"),
             is_loss=says("entropy"),
+            is_scan=says(r"\.cum"),
+            is_position=says("argm"),
         )
 
 
@@ -131,7 +137,7 @@ def _compare(
     tally: Tally,
 ) -> tf.Operation | None:
     """Screens the pairs in a few passes, and examines them only if one may be off."""
-    threshold = THRESHOLDS[inputs.dtype]
+    threshold = 0 if traits.is_position else THRESHOLDS[inputs.dtype]
     pairs = [(_real(stock), _real(tf.cast(ours, stock.dtype))) for stock, ours in pairs]
 
     def is_close(stock: tf.Tensor, ours: tf.Tensor) -> tf.Tensor:
@@ -152,12 +158,14 @@ def _compare(
         ]
         errors, stocks, ours, are_lost = map(tf.stack, zip(*found, strict=True))
         error, stock, own = tf.unstack(
-            tf.gather([errors, stocks, ours], tf.argmax(errors), axis=1)
+            tf.gather([errors, stocks, ours], _compat.argmax(errors), axis=1)
         )
         norms = [vector_norm(_finite(x), dtype=tf.float64) for x in arrays]
         mean, variance = moments(_finite(_real(inputs.main)), dtype=tf.float64)
         worst = Worst(error, stock, own, vector_norm(norms), mean, variance**0.5)
         is_off = (error > threshold) | tf.reduce_any(are_lost)
+        if traits.is_position:  # Without NaN, only subnormal ties can differ.
+            is_off &= is_tainted
         return is_off, worst, tf.shape(inputs.main)
 
     return tally.count(~tf.reduce_all([is_close(*pair) for pair in pairs]), examine)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -142,7 +141,7 @@ def _cosine_gradient(node: tf.Operation, given: Any) -> list[Any]:
     a, b, axes, mask = (named[name] for name in ("a", "b", "axes", "mask"))
     upstream = tf.convert_to_tensor(given)
     if not node.get_attr("keep_dims"):
-        upstream = _with_axes_back(upstream, a, b, axes)
+        upstream = fused.with_axes_back(upstream, a, b, axes)
 
     def of_each_pair() -> list[tf.Tensor]:
         call = Call(_COSINE_GRAD, [a, b], axes, None, [upstream], (), mask)
@@ -196,21 +195,6 @@ def _is_same_size(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
         tf.reduce_prod(tf.cast(x, tf.int64)) for x in (shape, tf.shape(a), tf.shape(b))
     ]
     return tf.equal(sizes[0], sizes[1]) & tf.equal(sizes[0], sizes[2])
-
-
-def _with_axes_back(y: tf.Tensor, a: tf.Tensor, b: tf.Tensor, axes: Any) -> tf.Tensor:
-    """Reshapes `y`, a value for each cosine, to have size 1 on each reduced axis."""
-    if _same_shape(a.shape, b.shape):
-        return tf.reshape(
-            y, _shapes.vector(_shapes.kept_shape(a, _arguments.axes(axes, a)))
-        )
-    ranks = a.shape.rank, b.shape.rank, y.shape.rank
-    if None not in ranks:
-        known = _arguments.known_axes(axes, max(ranks[:2]))
-        if isinstance(known, tuple):
-            return functools.reduce(tf.expand_dims, sorted(known), y)
-    shape = tf.broadcast_dynamic_shape(tf.shape(a), tf.shape(b))
-    return tf.reshape(y, tf.where(_shapes.are_among(axes, tf.size(shape)), 1, shape))
 
 
 def _plain_cosine_gradient(call: Call) -> list[tf.Tensor]:

@@ -199,6 +199,21 @@ def sum_to(gradient: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
     return tf.reshape(total, shape)
 
 
+def with_axes_back(y: tf.Tensor, a: tf.Tensor, b: tf.Tensor, axes: Any) -> tf.Tensor:
+    """Reshapes `y`, a value for each slice of a pair, to keep the reduced axes."""
+    if a.shape.is_fully_defined() and a.shape == b.shape:
+        return tf.reshape(
+            y, _shapes.vector(_shapes.kept_shape(a, _arguments.axes(axes, a)))
+        )
+    ranks = a.shape.rank, b.shape.rank, y.shape.rank
+    if None not in ranks:
+        known = _arguments.known_axes(axes, max(ranks[:2]))
+        if isinstance(known, tuple):
+            return functools.reduce(tf.expand_dims, sorted(known), y)
+    shape = tf.broadcast_dynamic_shape(tf.shape(a), tf.shape(b))
+    return tf.reshape(y, tf.where(_shapes.are_among(axes, tf.size(shape)), 1, shape))
+
+
 def _register_gradient(op: _ops.MapOp, gradient: Gradient) -> None:
     GRADIENTS[op] = gradient
 

@@ -54,6 +54,11 @@ def power_of_two(k: tf.Tensor) -> tf.Tensor:
     return tf.gather(_POWERS, tf.cast(k, tf.int32) + _LIMIT)
 
 
+def rough_power_of_two(k: tf.Tensor) -> tf.Tensor:
+    """Returns 2^k to 40 bits, for `k` clamped to ±1000. It is faster than the table."""
+    return tf.exp(tf.clip_by_value(k, -1000, 1000) * _double(math.log(2)))
+
+
 def multiply(x: tf.Tensor, mantissa: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
     """Returns real `x * mantissa * 2**k`, for whole `k` and a mantissa within 2**±100.
 

@@ -147,7 +147,7 @@ class Segments(_ops.Groups):
             end = padding.bound(rows) + 1
             ones = tf.ones_like(ids, tf.int32)  # A GPU cannot sum int64 by segment.
             starts = tf.cast(_compat.SEGMENT_OPS["sum"](ones, ids, end), tf.int64)
-            ids = tf.gather(tf.cumsum(starts), tf.range(rows)) - 1
+            ids = tf.gather(_compat.cumsum(starts), tf.range(rows)) - 1
         return where((ids >= 0) & (ids < _shapes.long(self.size())), ids, -1)
 
     def used(self, x: tf.Tensor) -> Segments:

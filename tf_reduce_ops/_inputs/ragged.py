@@ -144,7 +144,7 @@ class Rows:
         cls, x: tf.RaggedTensor, axes: Sequence[int], mask: tf.Tensor | None
     ) -> Rows:
         depth, sizes = x.ragged_rank, _shapes.sizes(x.flat_values)
-        segments, rebuild = _group(x, [a for a in axes if a <= depth])
+        segments, rebuild = group(x, [a for a in axes if a <= depth])
         reduced = [a - depth for a in axes if a > depth]
         kept = [a for a in range(1, len(sizes)) if a not in reduced]
         order = [0, *reduced, *kept]
@@ -187,14 +187,14 @@ def _repeated(segments: Segments, times: tf.Tensor) -> Segments:
     return dataclasses.replace(segments, groups=tf.repeat(segments.groups, times))
 
 
-def _levels(x: Any) -> list[tf.RaggedTensor]:
+def levels_of(x: Any) -> list[tf.RaggedTensor]:
     """Lists `x`, `x.values` and so on while ragged. Level i partitions axis i + 1."""
-    return [x, *_levels(x.values)] if isinstance(x, tf.RaggedTensor) else []
+    return [x, *levels_of(x.values)] if isinstance(x, tf.RaggedTensor) else []
 
 
-def _group(x: tf.RaggedTensor, axes: list[int]) -> tuple[Segments, Rebuild]:
+def group(x: tf.RaggedTensor, axes: list[int]) -> tuple[Segments, Rebuild]:
     """Groups the rows of `x.flat_values`, to reduce some of the partitioned axes."""
-    levels = _levels(x)
+    levels = levels_of(x)
     # Reducing the innermost partitioned axes makes each segment contiguous.
     if axes == list(range(axes[0], len(levels) + 1)):
         outer, inner = levels[: axes[0] - 1], levels[axes[0] - 1 :]
@@ -222,7 +222,7 @@ def merge_rows(
     TensorFlow, a merged row is as long as the longest that goes into it.
     """
     makers = []
-    for axis, level in enumerate(_levels(x), 1):
+    for axis, level in enumerate(levels_of(x), 1):
         parents = level.value_rowids()
         above = tf.gather(ids, parents)
         if axis in axes:
@@ -243,7 +243,7 @@ def merge_rows(
                 nrows=tf.cast(_shapes.long(count), kind),
             )
         makers.append(make)
-        starts = tf.pad(tf.cumsum(tf.cast(lengths, tf.int64)), [[1, 0]])
+        starts = tf.pad(_compat.cumsum(tf.cast(lengths, tf.int64)), [[1, 0]])
         places = tf.range(tf.size(parents, kind)) - tf.gather(level.row_splits, parents)
         places = tf.gather(starts, tf.maximum(above, 0)) + tf.cast(places, tf.int64)
         ids, count = where(above >= 0, places, -1), starts[-1]

@@ -29,14 +29,19 @@ KERNEL_SOURCES = [
         "lists/": "list",
         "pairs/": "pairs",
         "bags/": "bags",
+        "scan/": "scan worker",
         "segments/": "mixed runs scatter scattered_walk segment_batch segment_map"
         " segments spread",
     }.items()
     for name in names.split()
 ]
-# Each is built for every instruction set, with its own flags. The programs' loops are
-# unrolled by hand, and -O3 would only multiply them.
-_SIMD_SOURCES = {"cc/cpu/isa/backend.cc": [], "cc/cpu/isa/programs.cc": ["-O2"]}
+# Each is built for every instruction set, with its own flags. The loops of scans and
+# programs are unrolled by hand, and -O3 would only multiply them.
+_SIMD_SOURCES = {
+    "cc/cpu/isa/scans.cc": ["-O2"],
+    "cc/cpu/isa/backend.cc": [],
+    "cc/cpu/isa/programs.cc": ["-O2"],
+}
 # These passes of GCC's take a fifth of those builds, and speed up no loop.
 _IDLE_GCC_PASSES = ["-fno-tree-pre", "-fno-tree-pta", "-fno-tree-vrp"]
 MODULE_SOURCE = "cc/python/module.cc"

@@ -19,7 +19,7 @@ from tf_reduce_ops._formulas.folding import Folding
 from tf_reduce_ops._formulas.fused import Call
 from tf_reduce_ops._formulas.segment_gradients import program_of_slopes
 from tf_reduce_ops._formulas.segments import Segments
-from tf_reduce_ops._stock import integers, maps, reductions
+from tf_reduce_ops._stock import integers, maps, reductions, scans
 from tf_reduce_ops._stock.segments import StockSegments
 from tf_reduce_ops._stock.slices import Scale, StockSlices, work_dtype
 
@@ -59,6 +59,8 @@ def _reduce(
 def _results(
     key: str, s: StockSlices, dtype: tf.DType, parameter: Sequence[Any]
 ) -> Any:
+    if "finds_position" in _ops.REDUCTIONS[key].traits:
+        return reductions.first_extreme(key == "argmax", s)
     if dtype.is_integer:
         return integers.FORMS[key](s, dtype)
     return reductions.FORMS[key](s, work_dtype(s.x.dtype, dtype), *parameter)
@@ -161,6 +163,27 @@ def _remainder(zero: tf.Tensor, order: int, message: str) -> tf.Tensor:
     return tf.pow(tf.abs(zero), order - 0.5)
 
 
+def _folded_pair(
+    a: tf.Tensor, b: tf.Tensor, axes: Any, masks: Sequence[tf.Tensor], dtype: tf.DType
+) -> tuple[Folding, StockSlices, StockSlices]:
+    """Like `_folded`, for two inputs that broadcast against each other."""
+    a, b = (tf.cast(x, work_dtype(dtype)) for x in (a, b))
+    if not (a.shape.is_fully_defined() and a.shape == b.shape):
+        a, b = a + tf.zeros_like(b), b + tf.zeros_like(a)
+    return *_folded(a, axes, masks), _folded(b, axes, masks)[1]
+
+
+def _weighted_moments(
+    *inputs: Any, out_type: tf.DType, keep_dims: bool, accuracy_bits: int
+) -> list[tf.Tensor]:
+    x, weights, axes, masks = inputs
+    f, s, other = _folded_pair(x, weights, axes, masks, out_type)
+    return [
+        wide.cast(f.restore_result(y, keep_dims), out_type)
+        for y in reductions.weighted_moments(s, other.x)
+    ]
+
+
 def _cosine(
     a: tf.Tensor,
     b: tf.Tensor,
@@ -171,11 +194,8 @@ def _cosine(
     accuracy_bits: int,
 ) -> tf.Tensor:
     """Returns sum((a / |a|) (b / |b|)), clamped to [-1, 1] against rounding."""
-    a, b = (tf.cast(x, work_dtype(out_type)) for x in (a, b))
-    if not (a.shape.is_fully_defined() and a.shape == b.shape):
-        a, b = a + tf.zeros_like(b), b + tf.zeros_like(a)
-    (f, s), (_, other) = (_folded(x, axes, masks) for x in (a, b))
-    u, v = (maps.l2_normalize(each, wide.like(0, a)) for each in (s, other))
+    f, s, other = _folded_pair(a, b, axes, masks, out_type)
+    u, v = (maps.l2_normalize(each, wide.like(0, s.x)) for each in (s, other))
     cosine = s.sum(u * v)
     cosine = tf.where(tf.abs(cosine) > 1, tf.sign(cosine), cosine)
     return wide.cast(f.restore_result(cosine, keep_dims), out_type)
@@ -209,15 +229,15 @@ def _by_formula(op: _ops.MapOp, *inputs: Any, **attributes: Any) -> list[tf.Tens
 def _backward(op: _ops.MapOp, *inputs: Any) -> list[tf.Tensor]:
     """The form of a backward op: differentiates the form of its forward op.
 
-    The cosine, and reductions of float64 input, use the plain formula instead.
+    Reductions of two inputs, or of float64 input, use the plain formula instead.
     """
     call, key = _call_of(op, inputs), op.key.removesuffix("_grad")
     axes = _arguments.axes(call.axes, call.x)
     if key in _ops.MAPS:
         return fused.backward_through(Call.run, dataclasses.replace(call, axes=axes))
-    forward = _ops.REDUCTIONS[key]
-    if forward.count("element") > 1 or call.x.dtype == tf.float64:
+    if op.count("element") > 1 or call.x.dtype == tf.float64:
         return call.run_plainly()
+    forward = _ops.REDUCTIONS[key]
     dtype = work_dtype(call.x.dtype)
     options = {"mask": call.mask, "dtype": dtype, "parameter": call.parameter}
     shape = _shapes.kept_shape(call.x, axes)
@@ -286,7 +306,7 @@ def _first_occurrence(keys: tf.Tensor) -> tf.Tensor:
         order = tf.gather(order, tf.argsort(tf.gather(column, order), stable=True))
     rows = tf.gather(keys, order)
     before = tf.gather(rows, tf.maximum(positions - 1, 0))
-    runs = tf.cumsum(tf.cast(tf.reduce_any(rows != before, 1), tf.int32))
+    runs = _compat.cumsum(tf.cast(tf.reduce_any(rows != before, 1), tf.int32))
     firsts = tf.math.unsorted_segment_min(order, runs, tf.size(order))
     return tf.gather(tf.gather(firsts, runs), tf.argsort(order))
 
@@ -295,6 +315,7 @@ def register() -> None:
     """Fills `_ops.STOCK_FORMS`, and fails the import if an op has no stock form."""
     forms: dict[str, Callable[..., Any]] = {
         "TroCosine": _cosine,
+        "TroWeightedMoments": _weighted_moments,
         "TroGlobalNorm": _global_norm,
         "TroClipByGlobalNorm": _clip_by_global_norm,
         "TroClipTogether": functools.partial(_clip_by_global_norm, spoils=False),
@@ -311,10 +332,11 @@ def register() -> None:
         "TroFirstOccurrence": _first_occurrence,
     }
     for key, op in _ops.REDUCTIONS.items():
-        if key in reductions.FORMS and (
-            key in integers.FORMS or "integer_to_integer" not in op.traits
-        ):
+        has_integers = key in integers.FORMS or "integer_to_integer" not in op.traits
+        if (key in reductions.FORMS and has_integers) or "finds_position" in op.traits:
             forms[op.type] = functools.partial(_reduce, key)
+    for scan in _ops.SCANS.values():
+        forms[scan.type] = functools.partial(scans.form, scan)
     for key, map_op in _ops.MAPS.items():
         has_forward_input = key.endswith("_grad") and "shares" not in map_op.names(
             "element"

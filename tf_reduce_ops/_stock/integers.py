@@ -25,6 +25,11 @@ def _shift(s: StockSlices) -> int:
     return tf.int64.min if s.x.dtype == tf.uint64 else 0
 
 
+def ordered(s: StockSlices) -> tf.Tensor:
+    """Returns the elements as int64 numbers that sort as the elements do."""
+    return _values(s) + _shift(s)
+
+
 def _sum(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
     return s.sum(_values(s))
 
@@ -35,12 +40,12 @@ def _prod(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
 
 def _max(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
     least = tf.constant(dtype.min + _shift(s), tf.int64)
-    return tf.maximum(s.max(_values(s) + _shift(s), tf.int64.min), least) + _shift(s)
+    return tf.maximum(s.max(ordered(s), tf.int64.min), least) + _shift(s)
 
 
 def _min(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
     most = tf.constant(dtype.max + _shift(s), tf.int64)
-    return tf.minimum(s.min(_values(s) + _shift(s), tf.int64.max), most) + _shift(s)
+    return tf.minimum(s.min(ordered(s), tf.int64.max), most) + _shift(s)
 
 
 def _mean(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
@@ -51,7 +56,7 @@ def _mean(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
     """
     count = s.count(tf.int64)
     n = tf.maximum(count, 1)
-    x = s.keep(_values(s) + _shift(s))
+    x = s.keep(ordered(s))
     remainders = s.sum(x % n)
     floor = s.sum(x // n) + remainders // n
     if _shift(s):

@@ -1,4 +1,4 @@
-"""The reductions with float or complex results, in stock ops.
+"""The reductions with float or complex results, and argmax and argmin, in stock ops.
 
 Each takes the `StockSlices` and the dtype to compute in, and then the op's parameter.
 """
@@ -11,9 +11,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_reduce_ops import _compat
 from tf_reduce_ops._formulas.scaling import clamp
 from tf_reduce_ops._formulas.wide import is_nonzero, like, root, where
-from tf_reduce_ops._stock import slices
+from tf_reduce_ops._stock import integers, slices
 from tf_reduce_ops._stock.slices import Scale, StockSlices, magnitudes
 
 
@@ -211,6 +212,49 @@ def _p_norm(s: StockSlices, dtype: tf.DType, order: tf.Tensor) -> tf.Tensor:
     # gradient of inf or NaN not finite either.
     special = tf.square(s.sum(where(~ordinary & is_nonzero(leader), sizes)))
     return tf.where(ordinary, unit * lift * half * (1 / lift) * half, special)
+
+
+def weighted_moments(s: StockSlices, weights: tf.Tensor) -> list[tf.Tensor]:
+    """Centres on the heaviest element, so equal elements give exactly zero."""
+    w = s.keep(weights)
+    heaviest = s.peak([w])
+    wins = tf.equal(tf.abs(w), heaviest) & is_nonzero(w)
+    w *= Scale.for_squares(heaviest).factor
+    scale = Scale.for_squares(s.peak([where(is_nonzero(w), s.x)]))
+    x = s.x * scale.factor
+    counts = is_nonzero(w) | (tf.abs(x) <= x.dtype.max)
+    x, w = where(counts, x), where(counts, w)
+    total = s.sum(w)
+
+    def mean_of(weighted: tf.Tensor) -> tf.Tensor:
+        return where(
+            is_nonzero(total), s.sum(weighted) / where(is_nonzero(total), total, 1)
+        )
+
+    centre = s.fold("max", where(wins, tf.stop_gradient(x), x.dtype.min))
+    d = x - where(is_nonzero(heaviest), centre)
+    # Centring a second time corrects the rounding error of the first mean.
+    for _ in range(2):
+        d -= mean_of(w * d)
+    unit = scale.inverse
+    return [mean_of(w * x) * unit, mean_of(w * d * d) * unit * unit]
+
+
+def first_extreme(largest: bool, s: StockSlices) -> tf.Tensor:
+    """Returns the position of the first element that is NaN, or else extreme."""
+    x = tf.stop_gradient(s.x)
+    if x.dtype.is_integer:
+        x = integers.ordered(s) if largest else -1 - integers.ordered(s)
+        ties = tf.equal(x, s.max(x, tf.int64.min))
+    else:
+        x = tf.cast(x, slices.work_dtype(x.dtype))
+        x, nans = x if largest else -x, tf.not_equal(x, x)
+        is_best = (x >= s.max(where(~nans, x))) | ~s.any(x > -math.inf)
+        ties = nans | (is_best & ~s.any(nans))
+    axis = s.axes[0] if isinstance(s.axes, tuple) else tf.reshape(s.axes, [])
+    flags = s.keep(tf.cast(ties, tf.float32))
+    firsts = tf.expand_dims(_compat.argmax(flags, axis), axis)
+    return firsts if s.mask is None else where(s.any(ties), firsts, -1)
 
 
 FORMS: dict[str, Callable[..., Any]] = {

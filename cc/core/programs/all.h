@@ -10,6 +10,7 @@
 #include "cc/core/programs/orders.h"
 #include "cc/core/programs/products.h"
 #include "cc/core/programs/softmax.h"
+#include "cc/core/programs/weighted_moments.h"
 
 namespace tro::programs {
 

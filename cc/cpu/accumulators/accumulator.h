@@ -56,6 +56,12 @@
 //   Checked<Result> FinishRoughly(State);
 //       A cheaper Finish for the shortest slices, whose result has 32 bits or
 //       fewer. If it flags a lane as out of range, Finish is used instead.
+//   void FoldEachAt(State (&)[U], const Value (&)[U], MaskOf<Lanes> position);
+//       Replaces Fold and FoldEach, for an op with the trait kFindsPosition. A
+//       state gets its elements in order, with their positions in the tile.
+//       The state's last field must be `position`, which is -1 for no element
+//       and 0 after Start. The traversal makes it a position in the slice
+//       before it merges the state.
 //   static constexpr double kRescale;
 //       A power of two, required with a Checked result. A slice flagged as too
 //       small is reduced again with its input multiplied by kRescale, and one
@@ -167,6 +173,8 @@ template <typename A>
 using FoldEach = decltype(Any<const A>().FoldEach(
     Any<S<A>[A::kUnroll]>(), Any<const X<A>[A::kUnroll]>()));
 template <typename A>
+using FoldAt = decltype(&A::template FoldEachAt<1>);
+template <typename A>
 using Merge = decltype(Any<const A>().Merge(S<A>{}, S<A>{}));
 template <typename A>
 using Finish = decltype(Any<const A>().Finish(S<A>{}, Doubles{}));
@@ -195,6 +203,19 @@ inline constexpr int kOutputsOf = std::is_same_v<Result, TwoResults> ? 2 : 1;
 template <typename Result>
 inline constexpr int kOutputsOf<Checked<Result>> = kOutputsOf<Result>;
 
+// Folds one element into each state. All have this position in their tile.
+template <typename A, int U>
+TRO_INLINE void FoldEachAt(const A& accumulator, typename A::State (&states)[U],
+                           const typename A::Value (&x)[U],
+                           [[maybe_unused]] int64_t position) {
+  if constexpr (kHas<hooks::FoldAt, A>) {
+    accumulator.FoldEachAt(states, x,
+                           Splat<MaskOf<typename A::Lanes>>(position));
+  } else {
+    accumulator.FoldEach(states, x);
+  }
+}
+
 // Fails the build unless A is an accumulator that can serve this kind of op.
 template <typename A, Kind kKind>
 constexpr bool MeetsContract() {
@@ -205,8 +226,9 @@ constexpr bool MeetsContract() {
                 "State must be made of at most kMaxFields whole vectors");
   static_assert(A::kUnroll == 1 || A::kUnroll == 2 || A::kUnroll == 4,
                 "kUnroll must be 1, 2 or 4");
-  static_assert(kHas<hooks::Fold, A> || kHas<hooks::Seal, A>,
-                "it needs `void Fold(State&, Value) const`");
+  static_assert(
+      kHas<hooks::Fold, A> || kHas<hooks::Seal, A> || kHas<hooks::FoldAt, A>,
+      "it needs `void Fold(State&, Value) const`");
   static_assert(kHas<hooks::FoldEach, A>,
                 "FoldEach must take arrays of kUnroll states and values");
   static_assert(kHas<hooks::Merge, A>,

@@ -8,8 +8,10 @@
 #include "cc/cpu/accumulators/exponentials.h"
 #include "cc/cpu/accumulators/extremes.h"
 #include "cc/cpu/accumulators/moments.h"
+#include "cc/cpu/accumulators/positions.h"
 #include "cc/cpu/accumulators/products.h"
 #include "cc/cpu/accumulators/sums.h"
+#include "cc/cpu/accumulators/weighted_moments.h"
 
 namespace tro::cpu::TRO_ISA {
 

@@ -39,7 +39,8 @@ uint64_t Read(const char* data, int64_t bytes) {
 
 }  // namespace
 
-extern const Programs kPrograms;  // It is in programs.cc.
+extern const Programs kPrograms;            // It is in programs.cc.
+Kernel ChooseScanKernel(const Spec& spec);  // It is in scans.cc.
 extern const Backend kBackend = {ChooseKernel<ReduceKernels>,
                                  Gather,
                                  GatherRuns,
@@ -52,6 +53,7 @@ extern const Backend kBackend = {ChooseKernel<ReduceKernels>,
                                  Read,
                                  ChoosePairKernel,
                                  ChooseBagKernel,
+                                 ChooseScanKernel,
                                  &kPrograms};
 
 }  // namespace tro::cpu::TRO_ISA

@@ -88,10 +88,11 @@ struct ReduceKernels {
     kernel.fields = kFields<typename A::State>;
     kernel.complex_result = std::is_same_v<hooks::Finish<A>, Parts>;
     kernel.fold_columns = ColumnLoops<A, Reader>::FoldColumns;
-    if constexpr (kSegments && Reader::kTiles == 1) {
+    constexpr bool kServesSegments = kSegments && !kHas<hooks::FoldAt, A>;
+    if constexpr (kServesSegments && Reader::kTiles == 1) {
       kernel.fold_runs = RunLoops<A, Reader>::FoldRuns;
     }
-    if constexpr (kSegments && Loops::kScatters) {
+    if constexpr (kServesSegments && Loops::kScatters) {
       kernel.fold_scattered = Loops::FoldScattered;
     }
     kernel.clear = Loops::Clear;

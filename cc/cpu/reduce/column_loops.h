@@ -25,8 +25,21 @@ struct ColumnLoops {
   static constexpr int C =
       A::kUnroll * N <= kOverreadLanes ? A::kUnroll : kOverreadLanes / N;
 
+  static constexpr bool kInOrder = kHas<hooks::FoldAt, A>;
+  // The rows in a slab of wide rows. Fewer are read faster, but more repay
+  // loading and storing a large state.
+  static constexpr int kWideRows = kFields<State> > 1 ? kStreams : kStreams / 2;
+  // A processor's own prefetcher follows the addresses of each load
+  // instruction. One that served all the rows of such a slab would lead it to
+  // the wrong lines, so a loop that is bound by memory has a load for each.
+  static constexpr bool kUnrollsSlab = kUnrollsLoops && !A::kFoldsSlowly &&
+                                       kFields<State> <= 4 &&
+                                       !std::is_same_v<Reader, FromPlanes<A>>;
+
   // Walks down a slab of rows with a few vectors of states in registers, then
-  // moves right. A slab takes one row from each stream.
+  // moves right. A slab of wide rows takes one from each stream, unless the
+  // accumulator needs its elements in order. A slab of narrow rows takes
+  // adjacent ones, and prefetches in the order of memory.
   TRO_LOOP static bool FoldColumns(const Spec& spec, const Tile* tiles,
                                    States states) {
     const A accumulator = MakeAccumulator<A>(spec);
@@ -39,47 +52,63 @@ struct ColumnLoops {
     const int64_t row_bytes = width * sizeof(T);
     const bool cached =
         tile.next.span != nullptr || tile.rows * row_bytes <= kMinStreamedBytes;
-    // The rows that the streams leave over make one more slab.
-    const int64_t slabs = cached ? 0 : tile.rows / kStreams;
-    const int64_t rest = tile.rows - slabs * kStreams;
-    // Short pieces of long rows are not a sequential stream, so the next row is
-    // prefetched instead.
-    const bool flows =
-        tile.stride == row_bytes || row_bytes >= 4 * kPrefetchBytes;
-    const int64_t ahead = flows ? kPrefetchBytes : tile.stride;
+    const bool is_dense = tile.stride == row_bytes;
+    const bool is_wide = !cached && row_bytes > kLonePrefetchBytes;
+    const int64_t slab_rows = is_wide ? kWideRows : kStreams;
+    // The rows that the slabs leave over make one more.
+    const int64_t slabs = cached ? 0 : tile.rows / slab_rows;
+    const int64_t rest = tile.rows - slabs * slab_rows;
     Fetcher fetcher(tile.next, tile.rows * CeilDiv(width, C * N));
     const V count = Splat<V>(tile.rows);
 
     for (int64_t slab = 0; slab < slabs + (rest > 0); ++slab) {
-      const bool streams = slab < slabs;
       const bool last = slab + 1 == slabs + (rest > 0);
-      const int64_t height = streams ? kStreams : rest;
-      const int64_t step = streams ? slabs : 1;
-      const int64_t top = streams ? slab : slabs * kStreams;
+      const bool is_spread = slab < slabs && is_wide && !kInOrder;
+      const int64_t step = is_spread ? slabs : 1;
+      const int64_t top = is_spread ? slab : slab * slab_rows;
+      const int64_t bottom = top + (slab < slabs ? slab_rows : rest);
       for (int64_t lane = 0; lane < width; lane += C * N) {
         const char* row[kTiles];
         Unroll<kTiles>([&](int t) TRO_LAMBDA {
           row[t] = each[t].data + top * each[t].stride + lane * sizeof(T);
         });
+        // From a row to its prefetch, and how that changes with each row.
+        int64_t ahead =
+            is_wide ? kSlabPrefetchBytes / kWideRows : slab_rows * tile.stride;
+        int64_t drift = 0;
+        if (!is_wide && is_dense && !cached) {
+          ahead += kLonePrefetchBytes + (slab_rows - 1) * lane * sizeof(T);
+          drift = C * kLoadBytes - row_bytes;
+        }
         State state[C];
         Unroll<C>([&](int u) TRO_LAMBDA {
           state[u] = slab == 0
                          ? accumulator.Start(Reader::Read(row, u * kLoadBytes))
                          : Resume(states, lane + u * N);
         });
-        for (int64_t r = 0; r < height; ++r) {
+        const auto fold = [&](int64_t r) TRO_LAMBDA {
           Value x[C];
           Unroll<C>([&](int u) TRO_LAMBDA {
             x[u] = Reader::Read(row, u * kLoadBytes);
           });
           Unroll<kTiles>([&](int t) TRO_LAMBDA {
             for (int line = 0; line < C * kLoadBytes; line += kCacheLine) {
-              Prefetch(row[t], ahead + line);
+              PrefetchNear(row[t], ahead + line);
             }
             row[t] += step * each[t].stride;
           });
-          fetcher.Turn();
-          accumulator.FoldEach(state, x);
+          ahead += drift;
+          FoldEachAt(accumulator, state, x, r);
+        };
+        if (kUnrollsSlab && is_wide && slab < slabs) {
+          Unroll<kUnrollsSlab * kWideRows>([&](int i)
+                                               TRO_LAMBDA { fold(top + i); });
+        } else {
+#pragma GCC unroll 1
+          for (int64_t r = top; r < bottom; ++r) {
+            fetcher.Turn();
+            fold(r);
+          }
         }
         bool retry = false;
         Unroll<C>([&](int u) TRO_LAMBDA {

@@ -134,6 +134,8 @@ int64_t Chunks(const Plan& plan, const Tuning& tuning) {
   return std::max<int64_t>(
       1, std::min({plan.steps.tiles(), kMaxPieces / plan.lanes.tiles(),
                    kMaxPartialLanes / plan.lanes.size(),
+                   std::max(CeilDiv(kMinPieces, plan.lanes.tiles()),
+                            steps / kStepsPerPartial),
                    steps / tuning.chunk_steps,
                    steps * width / tuning.chunk_elements}));
 }
@@ -168,6 +170,7 @@ bool SpreadOverLanes(Plan& plan, bool inner_reduced, bool direct) {
 // The length from which merging across a vector beats transposing the rows.
 int64_t ShortestRow(const Plan& plan, const Kernel& kernel,
                     const Tuning& tuning) {
+  if (plan.finds_position) return 4 * tuning.short_row;
   if (plan.finishes_at_once && plan.steps.rank() == 1 && !plan.widens &&
       kernel.fold_row_results && kernel.merges_quickly) {
     return 2 * tuning.short_row / plan.element_bytes;
@@ -229,6 +232,7 @@ Plan MakePlan(const std::vector<Axis>& axes, const Problem& problem,
   Plan plan{};
   plan.widens =
       kernel.form != Form::kNative || scaled || problem.formula.size > 0;
+  plan.finds_position = InfoOf(problem.spec.kind).Has(kFindsPosition);
   plan.element_bytes = SizeOf(problem.spec.input);
   plan.min_row_length = kernel.vector_lanes;
   // Provisional: FinishesAtOnce checks the tiles once they are cut.

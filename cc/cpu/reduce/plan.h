@@ -28,6 +28,7 @@ struct Plan {
   bool subtracts_in_place = false;  // By Kernel::fold_row_differences.
   bool finishes_at_once = false;    // By fold_results or fold_row_results.
   bool widens = false;  // Whether tiles are computed or extended to 64 bits.
+  bool finds_position = false;  // As the op's trait says.
   int element_bytes = 0;
   int64_t min_row_length = 1;
   Space lanes;  // The kept axes, each position of which gets a state.

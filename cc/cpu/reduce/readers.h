@@ -6,6 +6,7 @@
 
 #include "cc/cpu/accumulators/accumulator.h"
 #include "cc/cpu/backend.h"
+#include "cc/cpu/simd/deal.h"
 
 namespace tro::cpu::TRO_ISA {
 
@@ -42,12 +43,7 @@ struct FromDifference {
   }
 };
 
-// Shuffle patterns. EveryOther takes the even or the odd lanes of a and b.
-// EvenThenOdd takes the even lanes of a, and then its odd lanes.
-template <int kOdd>
-struct EveryOther {
-  static constexpr int Source(int i, int) { return 2 * i + kOdd; }
-};
+// A shuffle pattern: the even lanes of a, and then its odd lanes.
 struct EvenThenOdd {
   static constexpr int Source(int i, int n) { return 2 * i % n + 2 * i / n; }
 };

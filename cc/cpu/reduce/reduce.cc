@@ -153,35 +153,50 @@ class Worker {
     bool merge = plan_.replicas > 1;  // A tile may not reach every replica.
     if (merge) kernel_.clear(spec_, states, width);
     for (int64_t t = begin; t < end; ++t, merge = true) {
-      const Tiles tiles = stager_.Stage(lanes, plan_.steps.tile(t));
+      const Range steps = plan_.steps.tile(t);
+      const Tiles tiles = stager_.Stage(lanes, steps);
       if (plan_.layout == Layout::kRows) {
         const auto fold = plan_.subtracts_in_place
                               ? kernel_.fold_row_differences
                               : kernel_.fold_rows;
-        fold(spec_, tiles.each.data(), merge ? Spare() : states);
-        if (merge) kernel_.merge(spec_, states, Spare(), tiles.rows());
-      } else if (plan_.replicas == 1) {
-        FoldColumns(tiles, states, merge);
-      } else {
-        const int64_t rest = tiles.rows() % plan_.replicas;
-        const int64_t whole = tiles.rows() - rest;
-        if (whole > 0)
-          FoldColumns(tiles.Rows(0, whole, plan_.replicas), states);
-        if (rest > 0) FoldColumns(tiles.Rows(whole, rest, rest), states);
+        const States own = merge ? Spare() : states;
+        fold(spec_, tiles.each.data(), own);
+        if (plan_.finds_position)
+          Relocate(kernel_, own, lanes.size, steps.begin, 1);
+        if (merge) kernel_.merge(spec_, states, own, lanes.size);
+        continue;
+      }
+      const int64_t rest = tiles.rows() % plan_.replicas;
+      const int64_t whole = tiles.rows() - rest;
+      if (whole > 0) {
+        FoldColumns(tiles.Rows(0, whole, plan_.replicas), steps.begin,
+                    plan_.replicas, states, merge);
+      }
+      if (rest > 0) {
+        FoldColumns(tiles.Rows(whole, rest, rest), steps.begin + whole, rest,
+                    states, merge);
       }
     }
   }
 
-  void FoldColumns(const Tiles& tiles, States states, bool merge = true) {
-    const auto fold = [&](const Tiles& part) {
-      kernel_.fold_columns(spec_, part.each.data(), merge ? Spare() : states);
-      if (merge) kernel_.merge(spec_, states, Spare(), part.width());
+  // Each row of the tiles holds `replicas` steps, counted from `first`.
+  void FoldColumns(const Tiles& tiles, int64_t first, int64_t replicas,
+                   States states, bool merge) {
+    const auto fold = [&](const Tiles& part, int64_t top) {
+      const States own = merge ? Spare() : states;
+      kernel_.fold_columns(spec_, part.each.data(), own);
+      const int64_t lanes = part.width() / replicas;
+      for (int64_t i = 0; plan_.finds_position && i < replicas; ++i) {
+        Relocate(kernel_, Skip(kernel_, own, i * lanes), lanes,
+                 first + top * replicas + i, replicas);
+      }
+      if (merge) kernel_.merge(spec_, states, own, part.width());
       merge = true;
     };
     const int64_t rows = stager_.PaddedRows(tiles);
-    if (rows > 0) fold(tiles.Rows(0, rows));
+    if (rows > 0) fold(tiles.Rows(0, rows), 0);
     if (rows < tiles.rows()) {
-      fold(stager_.Pad(tiles.Rows(rows, tiles.rows() - rows)));
+      fold(stager_.Pad(tiles.Rows(rows, tiles.rows() - rows)), rows);
     }
   }
 
@@ -300,6 +315,12 @@ Reduction::Reduction(const Backend& backend, const Problem& problem,
       problem_(problem),
       axes_(problem.axes, problem.axes + problem.rank) {
   if (Refusal() != nullptr) return;
+  if (InfoOf(problem_.spec.kind).Has(kFindsPosition)) {
+    const bool is_long = std::any_of(
+        axes_.begin(), axes_.end(),
+        [](const Axis& axis) { return axis.reduced && axis.size > INT32_MAX; });
+    problem_.spec.accuracy_bits = is_long ? 64 : 32;
+  }
   kernel_ = backend.choose(
       problem_.spec, problem_.operands[kMask] ? Use::kMasked : Use::kDense);
   AddPartsAxis(kernel_.parts, problem_.spec, axes_);
@@ -313,6 +334,12 @@ const char* Reduction::Refusal() const {
                           (formula.IsDifference() || SizeOf(spec.input) >= 4);
   if (formula.size > 0 && !computable) {
     return "the kernels cannot compute this formula in this dtype";
+  }
+  const auto reduced =
+      std::count_if(axes_.begin(), axes_.end(),
+                    [](const Axis& axis) { return axis.reduced; });
+  if (op.Has(kFindsPosition) && reduced > 1) {
+    return "a position counts along one axis";
   }
   return RefuseDTypes(op, spec.input, spec.result);
 }

@@ -130,13 +130,13 @@ class RowLoops {
       typename A::Value x[G];
       Unroll<G>([&](int u)
                     TRO_LAMBDA { x[u] = Reader::Read(rows[u], offset); });
-      accumulator_.FoldEach(state, x);
+      FoldEachAt(accumulator_, state, x, offset / sizeof(T));
     };
     const auto prefetch = [&](int64_t offset) TRO_LAMBDA {
       Unroll<G * kTiles>([&](int i) TRO_LAMBDA {
         for (int line = 0; line < kLoadBytes; line += kCacheLine) {
-          Prefetch(rows[i / kTiles][i % kTiles],
-                   offset + kPrefetchBytes + line);
+          PrefetchNear(rows[i / kTiles][i % kTiles],
+                       offset + kLonePrefetchBytes + line);
         }
       });
     };
@@ -175,6 +175,8 @@ class RowLoops {
     }
     Unroll<G>([&](int u) TRO_LAMBDA {
       if (!kSharesStart) Loops::Seal(accumulator_, state[u], counts_);
+      // Each lane was given the position of the vector's first.
+      if constexpr (kHas<hooks::FoldAt, A>) state[u].position += Iota<Mask>();
     });
   }
 
@@ -186,8 +188,8 @@ class RowLoops {
     for (State& group : groups) {
       int64_t line = 0;
       do {
-        Prefetch(row, kFewStreamsPrefetchBytes + line);
-        Prefetch(row, kFewStreamsPrefetchBytes + line + kCacheLine);
+        PrefetchNear(row, kLonePrefetchBytes + line);
+        PrefetchNear(row, kLonePrefetchBytes + line + kCacheLine);
       } while ((line += 2 * kCacheLine) < G * width_ * int64_t{sizeof(T)});
       const char* rows[G][1];
       Unroll<G>([&](int u) TRO_LAMBDA {

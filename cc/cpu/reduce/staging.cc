@@ -181,7 +181,10 @@ Tiles Stager::Stage(Range lanes, Range steps) {
     char* plane = buffers_.planes;
     for (int i = 0; i < tiles.count; ++i) {
       Tile& tile = tiles.each[i];
-      backend_.widen(problem_.spec.input, kernel_.form, tile, scale_, plane);
+      const bool are_weights =
+          i > 0 && InfoOf(problem_.spec.kind).Has(kWeighted);
+      backend_.widen(problem_.spec.input, kernel_.form, tile,
+                     are_weights ? 1 : scale_, plane);
       tile = {plane, tile.rows, tile.width, tile.width * 8};
       plane += (kernel_.form == Form::kParts ? 2 : 1) * kPlanePitch;
     }

@@ -104,7 +104,8 @@ struct StateLoops {
     } else {
       const char* const lanes = reinterpret_cast<const char*>(&result);
       for (int i = 0; i < N; i += kLanes<UInts>) {
-        Store(LoadIntegers<LaneOf<V>>(lanes + i * kLaneBytes), out + i * 8);
+        Store(LoadIntegers<LaneOf<Result>>(lanes + i * kLaneBytes),
+              out + i * 8);
       }
     }
   }

@@ -46,25 +46,47 @@ inline void MergeGroups(const Spec& spec, const Kernel& kernel, States states,
   }
 }
 
+// Turns positions in a tile into positions in a slice; see FoldEachAt, in
+// accumulators/accumulator.h. Position i of the tile is first + i * step.
+inline void Relocate(const Kernel& kernel, States states, int64_t lanes,
+                     int64_t first, int64_t step) {
+  char* const field = states.data + (kernel.fields - 1) * states.pitch;
+  const auto as = [&](auto position) {
+    using Index = decltype(position);
+    for (int64_t i = 0; i < lanes; ++i) {
+      std::memcpy(&position, field + i * sizeof(Index), sizeof(Index));
+      position = position < 0 ? position
+                              : position * static_cast<Index>(step) +
+                                    static_cast<Index>(first);
+      std::memcpy(field + i * sizeof(Index), &position, sizeof(Index));
+    }
+  };
+  if (first == 0 && step == 1) return;
+  kernel.lane_bytes == 4 ? as(int32_t{}) : as(int64_t{});
+}
+
 // The factor on the input in the pass for the outputs with this status.
 inline double ScaleFor(const Kernel& kernel, RangeStatus status) {
   if (status == RangeStatus::kInRange) return kernel.scale;
   return status == RangeStatus::kTooSmall ? kernel.rescale : 1 / kernel.rescale;
 }
 
-// Undoes that factor in the plane of results for one of the op's outputs. A
-// result of degree d is divided by the factor d times, since factor^d may be
-// out of range.
-inline void Unscale(const Spec& spec, int output, double scale, int64_t size,
-                    char* plane) {
-  const int degree =
-      InfoOf(spec.kind).results.Find(Role::kPerSlice, output).degree;
+// Undoes that factor in a plane of results. A result of degree d is divided by
+// the factor d times, since factor^d may be out of range.
+inline void Unscale(int degree, double scale, int64_t size, char* plane) {
   for (int64_t i = 0; scale != 1 && i < size; ++i) {
     double result;
     std::memcpy(&result, plane + 8 * i, 8);
     for (int d = 0; d < degree; ++d) result /= scale;
     std::memcpy(plane + 8 * i, &result, 8);
   }
+}
+
+// The same for one of a reduction's outputs.
+inline void Unscale(const Spec& spec, int output, double scale, int64_t size,
+                    char* plane) {
+  Unscale(InfoOf(spec.kind).results.Find(Role::kPerSlice, output).degree, scale,
+          size, plane);
 }
 
 // Gives the empty segments in a plane of results the value that was asked for.

@@ -239,6 +239,36 @@ TRO_INLINE bool AnyGreater(Doubles a, Doubles b) {
 #endif
 }
 
+// One comparison tests two vectors.
+template <typename V, int U>
+TRO_INLINE bool AnyNaN(const V (&x)[U]) {
+#if defined(TRO_X86) && TRO_VECTOR_BYTES > 16
+  const auto unordered = [&](int u) TRO_LAMBDA {
+    const V other = x[Min(u + 1, U - 1)];
+#if TRO_VECTOR_BYTES == 64
+    if constexpr (kLanes<V> == 8) {
+      return _mm512_cmp_pd_mask(x[u], other, _CMP_UNORD_Q);
+    } else {
+      return _mm512_cmp_ps_mask(x[u], other, _CMP_UNORD_Q);
+    }
+#else
+    if constexpr (kLanes<V> == 4) {
+      return _mm256_movemask_pd(_mm256_cmp_pd(x[u], other, _CMP_UNORD_Q));
+    } else {
+      return _mm256_movemask_ps(_mm256_cmp_ps(x[u], other, _CMP_UNORD_Q));
+    }
+#endif
+  };
+  decltype(unordered(0)) any = 0;
+  Unroll<(U + 1) / 2>([&](int pair) TRO_LAMBDA { any |= unordered(2 * pair); });
+  return any != 0;
+#else
+  Ints any{};
+  Unroll<U>([&](int u) TRO_LAMBDA { any |= BitCast<Ints>(x[u] != x[u]); });
+  return AnySet(any);
+#endif
+}
+
 template <typename Pattern, typename V, int... I>
 TRO_INLINE V ShuffleOver(V a, V b, std::integer_sequence<int, I...>) {
 #if defined(__clang__)
@@ -285,6 +315,12 @@ TRO_PREFETCHES void Prefetch(const char* base, int64_t offset) {
   __builtin_prefetch(
       reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset),
       0, 2);
+}
+// The same for the first cache level, which suits one stream or a few.
+TRO_PREFETCHES void PrefetchNear(const char* base, int64_t offset) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset),
+      0, 3);
 }
 
 }  // namespace tro::cpu::TRO_ISA

@@ -10,6 +10,7 @@
 #include "cc/ops/families/maps.h"
 #include "cc/ops/families/pairs.h"
 #include "cc/ops/families/reductions.h"
+#include "cc/ops/families/scans.h"
 #include "cc/ops/families/segments.h"
 #include "cc/tf_private/kernel_registry.h"
 
@@ -26,6 +27,8 @@ inline FamilyCode CodeOf(Family family) {
       return {InferReductionShapes, MakeCpuReductionKernel};
     case Family::kMap:
       return {InferMapShapes, MakeCpuMapKernel};
+    case Family::kScan:
+      return {InferScanShapes, MakeCpuScanKernel};
     case Family::kList:
       return {InferListShapes, MakeCpuListKernel};
     case Family::kPairs:

@@ -41,6 +41,30 @@ absl::StatusOr<ShapeHandle> ReducedShape(const Node& node,
   return c->MakeShape(dims);
 }
 
+// Checks that an op which finds a position has one to find, and room for it.
+absl::Status CheckAxisOfPositions(const Node& node,
+                                  const ReductionLayout& layout) {
+  const Dims lengths =
+      ResultDims(layout.dims, Complement(layout.reduced), false);
+  if (lengths.size() > 1) {
+    return Invalid("axes names ", lengths.size(),
+                   " axes; a position counts along one");
+  }
+  if (lengths.empty() || lengths[0] < 0) return absl::OkStatus();
+  if (lengths[0] == 0) {
+    return Invalid("the axis is empty in shape ", Show(layout.dims),
+                   "; it must have an element");
+  }
+  const tf::DataType type = node.outputs[0].type;
+  TF_ASSIGN_OR_RETURN(const DType result, ToDType("out_type", type));
+  if (static_cast<uint64_t>(lengths[0] - 1) <= MaxOfInteger(result)) {
+    return absl::OkStatus();
+  }
+  return Invalid("the axis has ", lengths[0],
+                 " elements, whose positions do not all fit ",
+                 tf::DataTypeString(type));
+}
+
 class CpuReductionKernel : public EagerKernel {
  public:
   explicit CpuReductionKernel(tf::OpKernelConstruction* ctx)
@@ -127,6 +151,9 @@ absl::StatusOr<ReductionLayout> LayOutReduction(const Node& node,
   TF_ASSIGN_OR_RETURN(layout.reduced, ReadAxes(axes, layout.dims.size()));
   if (const int mask = node.inputs.Find(Role::kMask); mask != Ports::kAbsent) {
     TF_RETURN_IF_ERROR(CheckMaskShape(shapes[mask], layout.dims));
+  }
+  if (node.op->Has(kFindsPosition)) {
+    TF_RETURN_IF_ERROR(CheckAxisOfPositions(node, layout));
   }
   return layout;
 }

@@ -36,9 +36,9 @@ absl::Status ReadSegmentReduction(const std::string& key, const Node& node,
                                   const Attrs& attrs, SegmentTask& task) {
   const OpInfo* op = FindOp(key);
   if (op == nullptr || op->family != Family::kReduction ||
-      op->element_count() != 1) {
+      op->element_count() != 1 || op->Has(kFindsPosition)) {
     return Invalid("kind is '", key,
-                   "'; it must name a reduction of one input");
+                   "'; it must name a reduction of one input to a value");
   }
   if (task.outputs != op->slice_result_count()) {
     return Invalid("num_outputs is ", task.outputs, "; for ", key,

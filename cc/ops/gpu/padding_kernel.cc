@@ -3,6 +3,7 @@
 #include "cc/ops/families/bags.h"
 #include "cc/ops/families/maps.h"
 #include "cc/ops/families/reductions.h"
+#include "cc/ops/families/scans.h"
 #include "cc/ops/families/segments.h"
 #include "cc/ops/gpu/resizer.h"
 #include "cc/ops/gpu/shape_history.h"
@@ -69,17 +70,21 @@ class PaddingKernel : public tf::OpKernel {
     Dims form = {};
   };
 
-  // Reshapes the arrays of a reduction or a map to their merged axes.
+  // Reshapes the arrays of an op that has axes to its merged axes.
   absl::StatusOr<Call> WithMergedAxes(Tensors inputs) const {
     const std::vector<Dims> shapes = DimsOfEach(inputs);
     tf::Tensor& axes = inputs[node_.inputs.Find(Role::kAxes)];
-    TF_RETURN_IF_ERROR(node_.op->family == Family::kMap
+    const Family family = node_.op->family;
+    TF_RETURN_IF_ERROR(family == Family::kMap
                            ? LayOutMap(node_, shapes, axes).status()
+                       : family == Family::kScan
+                           ? LayOutScan(node_, shapes, axes).status()
                            : LayOutReduction(node_, shapes, axes).status());
     TF_ASSIGN_OR_RETURN(const Dims dims, ElementDims(node_, shapes));
     TF_ASSIGN_OR_RETURN(const auto reduced, ReadAxes(axes, dims.size()));
     std::vector<Dims> broadcast;
-    for (const Role role : {Role::kElement, Role::kPerSlice, Role::kMask}) {
+    for (const Role role :
+         {Role::kElement, Role::kPerSlice, Role::kStarts, Role::kMask}) {
       for (const int i : node_.inputs.FindAll(role))
         broadcast.push_back(shapes[i]);
     }

@@ -174,15 +174,9 @@ hlo::Number HloRunner::Pooled(const Number& value, bool adds) const {
 
 XlaOp HloRunner::IsAt(const HloElement& e, const Number& position) const {
   const Slices& s = *e.slices;
-  const std::vector<bool>& reduced = s.reduced();
-  const int64_t axis =
-      std::find(reduced.begin(), reduced.end(), true) - reduced.begin();
-  const xla::PrimitiveType type = s.Length() < (1 << 30) ? xla::S32 : xla::S64;
-  const XlaOp places = xla::Iota(
-      s.builder(), xla::ShapeUtil::MakeShape(type, DimsOf(e.elements[0].op)),
-      axis);
+  const XlaOp places = s.Positions();
   const Number within = programs::Clamp(position, -1, s.Length());
-  return xla::Eq(places, s.Broadcast(Convert(within.op, type)));
+  return xla::Eq(places, s.Broadcast(Convert(within.op, TypeOf(places))));
 }
 
 // A reduce fuses with the other passes and with the producer, unlike a gather.

@@ -1,5 +1,6 @@
 #include "cc/tf2xla/hlo/slices.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
@@ -100,6 +101,15 @@ Arrays Slices::Sums(Arrays terms, bool) const {
 
 int64_t Slices::Length() const {
   return Elements(ResultDims(dims_, Complement(reduced_), false));
+}
+
+XlaOp Slices::Positions() const {
+  const auto axis = std::find(reduced_.begin(), reduced_.end(), true);
+  if (axis == reduced_.end()) {
+    return xla::Broadcast(Constant(0, Counter()), dims_);
+  }
+  return xla::Iota(builder_, xla::ShapeUtil::MakeShape(Counter(), dims_),
+                   axis - reduced_.begin());
 }
 
 XlaOp Slices::Count() const {

@@ -88,6 +88,8 @@ class Slices {
   XlaOp Smallest(XlaOp x) const;
   // How many elements a slice has, masked or not.
   int64_t Length() const;
+  // Each element's position along the only reduced axis, as a Counter.
+  XlaOp Positions() const;
   // From the shape of the result to that of the input.
   virtual XlaOp Broadcast(XlaOp x) const;
   // `x`, with `fill` for each element that is in no slice.
@@ -95,9 +97,11 @@ class Slices {
   // The narrowest type that counts a slice's elements.
   virtual xla::PrimitiveType Counter() const { return CounterFor(Length()); }
 
- private:
+ protected:
+  // The elements, with the identity in place of each masked one.
   State Masked(State elements, const State& identity) const;
 
+ private:
   xla::XlaBuilder* const builder_;
   const Target target_;
   const Spec spec_;

@@ -8,8 +8,10 @@
 #include "cc/tf2xla/reductions/exponentials.h"
 #include "cc/tf2xla/reductions/extremes.h"
 #include "cc/tf2xla/reductions/moments.h"
+#include "cc/tf2xla/reductions/positions.h"
 #include "cc/tf2xla/reductions/products.h"
 #include "cc/tf2xla/reductions/sums.h"
+#include "cc/tf2xla/reductions/weighted_moments.h"
 
 namespace tro {
 

@@ -1,12 +1,10 @@
 #include "cc/tf2xla/reductions/kernel.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "cc/tf2xla/calls/reduce_call.h"
 #include "cc/tf2xla/check_op.h"
 #include "cc/tf2xla/reductions/all.h"
-#include "cc/tf_private/compile_context.h"
 
 namespace tro {
 namespace {
@@ -22,6 +20,17 @@ Request OnFewestAxes(const OpInfo& op, Request request) {
   if (request.mask.valid()) merge(request.mask);
   request.reduced = merged.reduced();
   return request;
+}
+
+// Returns `y`, after a check that no reduced axis has a dynamic size of 0.
+XlaOp UnlessEmpty(const Request& request, XlaOp y) {
+  const Arrays sizes = SizesOf(request.inputs[0]);
+  for (size_t a = 0; a < sizes.size(); ++a) {
+    if (!request.reduced[a] || !sizes[a].valid()) continue;
+    y = Checked(request.target, xla::Gt(sizes[a], Scalar(sizes[a], 0)), y,
+                "the axis is empty; it must have an element");
+  }
+  return y;
 }
 
 }  // namespace
@@ -86,30 +95,30 @@ absl::Status XlaReductionKernel::Lower(tf::XlaOpKernelContext* ctx) const {
                       : ReductionFor(request.spec)
                             .LowerPortably(OnFewestAxes(*node().op, request)),
                   def().op());
+  if (node().op->Has(kFindsPosition)) {
+    results[0] = UnlessEmpty(request, results[0]);
+  }
   for (XlaOp& y : results) y = shaped(y);
   return SetOutputs(ctx, results);
 }
 
 bool XlaReductionKernel::FoldConstants(tf::XlaOpKernelContext* ctx,
                                        const Request& request) const {
-  std::vector<tf::Tensor> values(num_inputs());
-  std::vector<Dims> shapes(num_inputs());
-  std::vector<const void*> inputs(num_inputs());
-  for (int i = 0; i < num_inputs(); ++i) {
-    if (IsCompileTimeConstant(node().inputs[i].role())) continue;
-    const std::optional<tf::Tensor> value = ConstantValue(ctx, i);
-    if (!value) return false;
-    values[i] = *value;
-    shapes[i] = DimsOf(values[i]);
-    inputs[i] = values[i].data();
+  const auto values = ConstantArrays(ctx, node());
+  if (!values) return false;
+  std::vector<Dims> shapes;
+  std::vector<const void*> inputs;
+  for (const tf::Tensor& value : *values) {
+    shapes.push_back(DimsOf(value));
+    inputs.push_back(value.data());
   }
   const ReductionLayout layout{DimsOf(request.inputs[0]), request.reduced};
   tf::TensorShape shape;
   const absl::Status fits = tf::TensorShape::BuildTensorShape(
       ResultDims(layout.dims, layout.reduced, signature_.keep_dims), &shape);
   // Empty input can have a result of any size, which is best left a broadcast.
-  if (!fits.ok() ||
-      shape.num_elements() > std::max<int64_t>(values[0].NumElements(), 1))
+  if (!fits.ok() || shape.num_elements() >
+                        std::max<int64_t>(values->front().NumElements(), 1))
     return false;
 
   tf::Tensor results[kMaxOutputs];

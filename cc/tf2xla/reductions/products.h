@@ -77,7 +77,6 @@ class ProductReduction : public XlaReduction {
     return {value};
   }
 
- private:
   // Splits `x` into a mantissa and an exponent, in float32 arithmetic. `x` was
   // widened to float64, and XLA cancels that against the narrowing here.
   static State SplitInFloat32(XlaOp x) {

@@ -1,16 +1,10 @@
 #ifndef TRO_CC_TF2XLA_SEGMENTS_SEGMENT_SLICES_H_
 #define TRO_CC_TF2XLA_SEGMENTS_SEGMENT_SLICES_H_
 
-#include <functional>
-
+#include "cc/tf2xla/hlo/loop.h"
 #include "cc/tf2xla/segments/scatter.h"
 
 namespace tro {
-
-// A loop that carries these arrays for as long as `goes_on` says.
-Arrays BuildLoop(const Arrays& start,
-                 const std::function<XlaOp(const Arrays&)>& goes_on,
-                 const std::function<Arrays(const Arrays&)>& step);
 
 // Gives a dropped row the id `segments`, in the narrowest type that holds it.
 XlaOp NormalIds(XlaOp ids, int64_t segments);

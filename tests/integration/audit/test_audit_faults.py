@@ -63,6 +63,30 @@ FAULTS = {
         "stalled sum",
         3,
     ),
+    "running sum": (
+        lambda x: tf.cumsum(x),
+        np.ones(1024, tf.bfloat16.as_numpy_dtype),
+        "stalled sum",
+        None,
+    ),
+    "long running sum": (
+        lambda x: tf.cumsum(x),
+        np.full(10**6, 0.1, f32),
+        "stalled sum",
+        None,
+    ),
+    "position of a NaN": (
+        lambda x: tf.argmax(x),
+        f32([1, 2, np.nan]),
+        "NaN",
+        2,
+    ),
+    "weighted moments": (
+        lambda x: tf.nn.weighted_moments(x, [0], f32([5, 5])),
+        f32([1e38, 1e38]),
+        "overflow",
+        None,
+    ),
     "order 100": (lambda x: tf.norm(x, 100), f32([2, 3]), "overflow", 3),
     "no elements": (lambda x: tf.norm(x, math.inf), f32([]), "no elements", 0),
     "unit": (lambda x: tf.math.l2_normalize(x), f16([300, 400]), "overflow", 0.8),
@@ -229,7 +253,8 @@ def test_a_fault_is_found_in_each_mode_that_has_it(name, mode):
 MODE_DEPENDENT = {
     *("equal elements", "long sum", "masked class", "large mean", "fused batch norm"),
     *("gradient of a std", "synchronized", "clip to 0", "no label"),
-    "gradient of a unit vector",
+    *("gradient of a unit vector", "running sum", "long running sum"),
+    "position of a NaN",
 }
 
 

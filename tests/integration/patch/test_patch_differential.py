@@ -96,7 +96,21 @@ NORM, EPSILON = REDUCE | {"ord": Draw.order}, {"epsilon": Draw.epsilon}
 PAIR, LIMIT = X | {"y": Draw.other}, {"clip_norm": Draw.limit}
 SOFTMAX = with_old_names(formulas.last_by_default(formulas.softmax))
 LOG_SOFTMAX = with_old_names(formulas.last_by_default(formulas.log_softmax))
+ONE_AXIS = {"axis": Draw.one_axis}
+SCAN = ONE_AXIS | {"exclusive": Draw.flag, "reverse": Draw.flag}
+POSITION = ONE_AXIS | {
+    "output_type": lambda d: d.pick([tf.int32, tf.int64], [tf.uint16, tf.float32, None])
+}
+WEIGHTED = AXES | {"frequency_weights": Draw.size}
 CASES = {
+    "tf.math.cumsum": Case(formulas.cumsum, X, SCAN, 8),
+    "tf.math.cumprod": Case(formulas.cumprod, X, SCAN),
+    "tf.math.cumulative_logsumexp": Case(formulas.cumulative_logsumexp, X, SCAN, 1),
+    "tf.math.argmax": Case(formulas.position(np.argmax), X, POSITION),
+    "tf.compat.v1.argmin": Case(formulas.position(np.argmin), X, POSITION),
+    "tf.nn.weighted_moments": Case(formulas.weighted_moments, WEIGHTED, KEEP, MEAN),
+    "keras.ops.cumsum": Case(formulas.flat_by_default(formulas.cumsum), X, ONE_AXIS, 8),
+    "keras.ops.cumprod": Case(formulas.flat_by_default(formulas.cumprod), X, ONE_AXIS),
     "tf.norm": Case(formulas.norm, X, NORM),
     "tf.compat.v1.norm": Case(with_old_names(formulas.norm), X, NORM | OLD_KEEP),
     "tf.math.reduce_euclidean_norm": Case(formulas.vector_norm, X, REDUCE),

@@ -99,6 +99,11 @@ CALLS = {
     "ragged std": lambda x: tf.math.reduce_std(ragged(x), 1),
     "ragged softmax": lambda x: tf.nn.softmax(ragged(x)).values,
     "synchronized moments": lambda x: keras.ops.moments(x, [1], synchronized=True)[1],
+    "cumsum": lambda x: tf.cumsum(x, 1, reverse=True),
+    "cumprod": lambda x: tf.math.cumprod(x, 1, exclusive=True),
+    "cumulative_logsumexp": lambda x: tf.math.cumulative_logsumexp(x, 1),
+    "argmax": lambda x: tf.gather(x, tf.argmax(x, 1), batch_dims=1),
+    "weighted_moments": lambda x: tf.add(*tf.nn.weighted_moments(x, [1], x * x)),
     "constraint": lambda x: keras.constraints.MaxNorm(1, 1)(x),
     "cosine": lambda x: keras.losses.cosine_similarity(x, x + 1),
 }

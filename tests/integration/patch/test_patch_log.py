@@ -105,6 +105,7 @@ def use(name):
         "cdist": [x, x],
         "cosine_similarity": [x, x],
         "moments": [x, [0]],
+        "weighted_moments": [x, [0], x],
         "clip_by_norm": [x, 1.0],
         "global_norm": [[x]],
         "clip_by_global_norm": [[x], 1.0],

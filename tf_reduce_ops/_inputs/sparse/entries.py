@@ -57,13 +57,15 @@ class Entries:
         known = x.shape.as_list()
         sizes = [x.dense_shape[a] if n is None else n for a, n in enumerate(known)]
         entries = Entries(x.indices, x.values, sizes)
-        if not check_indices:
-            return entries
-        inside = tf.reduce_all(entries.in_range())
+        return entries.checked(argument) if check_indices else entries
+
+    def checked(self, argument: str) -> Entries:
+        """Returns the entries, with a run-time check that each is within the shape."""
+        inside = tf.reduce_all(self.in_range())
         message = (
             f"`{argument}` has an index out of range; each must be within its shape"
         )
-        return entries.with_values(_ops.check(inside, x.values, message=message))
+        return self.with_values(_ops.check(inside, self.values, message=message))
 
     @property
     def dtype(self) -> tf.DType:

@@ -12,6 +12,14 @@ from tf_reduce_ops._formulas.segments import Segments
 from tf_reduce_ops._inputs.sparse.entries import Entries
 
 
+def refuse_mask(mask: Any) -> None:
+    if mask is not None:
+        raise TypeError(
+            "`where` cannot be used when the input is sparse; multiply by the mask"
+            " under `tro.sparsify`, or use `tro.to_dense`"
+        )
+
+
 def reduce(
     op: _ops.Op,
     x: Entries,
@@ -22,11 +30,7 @@ def reduce(
     dtype: tf.DType,
     parameter: float | None,
 ) -> Any:
-    if mask is not None:
-        raise TypeError(
-            "`where` cannot be used when the input is sparse; multiply by the mask"
-            " under `tro.sparsify`, or use `tro.to_dense`"
-        )
+    refuse_mask(mask)
     axes = tuple(sorted(_arguments.constant_axes(axis, x.ndim)))
     with tf.name_scope(name or op.type):
         count = _shapes.product(_shapes.result_sizes(x.sizes(), axes, False))

@@ -45,7 +45,7 @@ def _share_among_ties(
 def _dense_result(node: tf.Operation, upstream: tf.Tensor) -> Gradients:
     indices, values, shape, _ = node.inputs
     kept = _kept_axes(node)
-    strides = tf.math.cumprod(where(kept, shape, 1), exclusive=True, reverse=True)
+    strides = _compat.cumprod(where(kept, shape, 1), exclusive=True, reverse=True)
     places = tf.reduce_sum(indices * where(kept, strides), 1)
     inside = tf.reduce_all((indices >= 0) & (indices < shape), 1)
     upstream = tf.convert_to_tensor(upstream)

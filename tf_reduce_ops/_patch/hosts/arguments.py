@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _compat, _shapes
+from tf_reduce_ops import _arguments, _compat
 from tf_reduce_ops._patch.targets import Declined, Reason, notes, require
 
 
@@ -59,6 +59,17 @@ def floats(x: Any, complex_too: bool = False) -> tf.Tensor:
     return x
 
 
+def ragged(
+    x: tf.RaggedTensor, integers_too: bool = False, complex_too: bool = False
+) -> tf.RaggedTensor:
+    rare_if(True)
+    note_segments(x)
+    require(x.shape.rank is not None, Reason.KIND)
+    if not (integers_too and x.dtype.is_integer):
+        check_dtype(x.dtype, complex_too)
+    return x
+
+
 def flag(value: Any) -> bool:
     if value is None or type(value) is bool:
         return bool(value)
@@ -80,6 +91,14 @@ def axes(axis: Any, x: Any) -> Any:
         return _arguments.known_axes(axis, x.shape.rank)
     except (TypeError, ValueError):
         raise Declined(Reason.ARGUMENTS) from None
+
+
+def squeezed_like_stock(
+    results: tuple[tf.Tensor, ...], axes: Any, keepdims: bool
+) -> tuple[tf.Tensor, ...]:
+    """Mimics stock's final `tf.squeeze(y, axes)`, which for no axes squeezes all."""
+    squeezes_all = isinstance(axes, tuple) and not axes and not keepdims
+    return tuple(map(tf.squeeze, results)) if squeezes_all else results
 
 
 def either(value: Any, old: Any) -> Any:
@@ -109,15 +128,3 @@ def bound(value: Any, x: Any, if_negative: float = 0) -> Any:
     if not tf.is_tensor(value) and x.dtype.real_dtype != tf.float64:
         limit = tf.cast(limit, tf.float32)  # Only some devices have float64.
     return tf.where(limit < 0, tf.constant(if_negative, limit.dtype), limit)
-
-
-def broadcast_against(x: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
-    """`x`, at the shape of its product with `other`."""
-    if other.shape.rank == 0:
-        return x
-    known = tf.broadcast_static_shape(x.shape, other.shape)
-    if x.shape.is_fully_defined() and x.shape == known:
-        return x
-    # A size that is unknown while tracing may be 1, and the other's then counts.
-    shape = tf.broadcast_dynamic_shape(_shapes.shape(x), _shapes.shape(other))
-    return _shapes.having(tf.broadcast_to(x, shape), known)

@@ -42,7 +42,7 @@ def _attention(
             logits += tf.cast(bias, logits.dtype)
     allowed = mask
     if mask is not None:
-        logits = arguments.broadcast_against(logits, mask)
+        logits = _shapes.broadcast_against(logits, mask)
     if is_causal:
         rows, columns = map(tf.range, _shapes.sizes(logits)[2:])
         is_past = columns <= rows[:, None]

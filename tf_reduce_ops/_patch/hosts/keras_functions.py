@@ -15,7 +15,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_reduce_ops import _logits
+from tf_reduce_ops import _logits, _shapes
 from tf_reduce_ops._families import (
     distances,
     matrix_norms,
@@ -191,7 +191,7 @@ def _moments(
         results = results if keepdims else tuple(tf.squeeze(y, axes) for y in results)
     else:
         results = moments.moments(x, axes, keepdims=keepdims, dtype=dtype)
-        results = tensorflow_functions.squeezed_like_stock(results, axes, keepdims)
+        results = arguments.squeezed_like_stock(results, axes, keepdims)
     if dtype == x.dtype:
         return results
     most = float(x.dtype.max)
@@ -234,7 +234,7 @@ def _call_softmax(self: Any, inputs: Any, mask: Any = None) -> tf.Tensor:
             require(_SOFTMAX_THRESHOLDS_ITS_MASK, Reason.SOFT_MASK)
             mask = tf.greater(mask, tf.cast(0.5, mask.dtype))
         require(mask.shape.rank is not None, Reason.KIND)
-        given, x = x, arguments.broadcast_against(x, mask)
+        given, x = x, _shapes.broadcast_against(x, mask)
         rare_if(not given.shape.is_compatible_with(x.shape))
         axes = tuple(a + x.shape.rank - given.shape.rank for a in axes)
     y = softmax.run(softmax.ATTENTION_SOFTMAX, x, axes, None, mask)
@@ -327,6 +327,7 @@ def covered_indirectly() -> list[str]:
     """What needs no replacement, since it calls something that has one."""
     ops = ["softmax", "log_softmax", "logsumexp", "var", "std", "normalize"]
     ops += ["categorical_crossentropy", "sparse_categorical_crossentropy"]
+    ops += ["cumsum", "cumprod", "argmax", "argmin"]
     kinds = ["Layer", "RMS", "Unit"]
     layers = [f"{kind}Normalization" for kind in kinds]
     return [

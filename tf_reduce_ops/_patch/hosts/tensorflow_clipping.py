@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tf_reduce_ops import _shapes
 from tf_reduce_ops._families import clipping, global_norms
 from tf_reduce_ops._formulas import wide
 from tf_reduce_ops._inputs.indexed_slices import values_of, with_values
@@ -54,7 +55,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: Any = None) -> 
         )
     elif not is_scalar:
         # Stock lets a limit enlarge a size that is unknown while tracing.
-        entry = arguments.broadcast_against(x, limit)
+        entry = _shapes.broadcast_against(x, limit)
         require(x.shape.is_compatible_with(entry.shape))
     axes = arguments.axes(axes, x)
     exports_badly_if(not is_scalar and not clipping.is_one_per_slice(limit, x, axes))

@@ -18,6 +18,7 @@ from tf_reduce_ops._patch.hosts import (
     arguments,
     tensorflow_clipping,
     tensorflow_layers,
+    tensorflow_scans,
     tensorflow_segments,
 )
 from tf_reduce_ops._patch.hosts.arguments import either, exports_badly_if, rare_if
@@ -42,7 +43,7 @@ def _spread(ours: Callable[..., Any]) -> Callable[..., Any]:
         input_tensor: Any, axis: Any = None, keepdims: Any = False, name: Any = None
     ) -> Any:
         if isinstance(input_tensor, tf.RaggedTensor):
-            x = _ragged(input_tensor, integers_too=True)
+            x = arguments.ragged(input_tensor, integers_too=True)
         else:
             x = arguments.floats(input_tensor, complex_too=True)
         dtype = tf.float64 if x.dtype.is_integer else None
@@ -50,15 +51,6 @@ def _spread(ours: Callable[..., Any]) -> Callable[..., Any]:
         return ours(x, axes, keepdims, name, dtype=dtype)
 
     return reduce
-
-
-def _ragged(x: tf.RaggedTensor, integers_too: bool = False) -> tf.RaggedTensor:
-    rare_if(True)
-    arguments.note_segments(x)
-    require(x.shape.rank is not None, Reason.KIND)
-    if not (integers_too and x.dtype.is_integer):
-        arguments.check_dtype(x.dtype)
-    return x
 
 
 def _reduce_logsumexp(
@@ -140,15 +132,7 @@ def _moments(
     rare_if(values.dtype.is_complex or not hasattr(x, "dtype"))
     axes, keepdims = arguments.axes(axes, values), arguments.flag(keepdims)
     results = moments.moments(values, axes, None, keepdims, name)
-    return squeezed_like_stock(results, axes, keepdims)
-
-
-def squeezed_like_stock(
-    results: tuple[tf.Tensor, ...], axes: Any, keepdims: bool
-) -> tuple[tf.Tensor, ...]:
-    """Mimics stock's final `tf.squeeze(y, axes)`, which for no axes squeezes all."""
-    squeezes_all = isinstance(axes, tuple) and not axes and not keepdims
-    return tuple(map(tf.squeeze, results)) if squeezes_all else results
+    return arguments.squeezed_like_stock(results, axes, keepdims)
 
 
 def _moments_v1(
@@ -195,7 +179,7 @@ def _normalize_with_floors(
 
 def _logits_and_axis(logits: Any, axis: Any) -> tuple[Any, Any]:
     if isinstance(logits, tf.RaggedTensor):
-        x = _ragged(logits)
+        x = arguments.ragged(logits)
         return x, arguments.axes(-1 if axis is None else axis, x)
     x = arguments.floats(logits)
     if (axis is None or (type(axis) is int and axis == -1)) and x.shape.rank != 0:
@@ -262,6 +246,7 @@ _REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "compat.v1.nn.softmax": _with_dim(_softmax),
     "compat.v1.nn.log_softmax": _with_dim(_log_softmax),
     **tensorflow_layers.REPLACEMENTS,
+    **tensorflow_scans.REPLACEMENTS,
     **tensorflow_segments.REPLACEMENTS,
 }
 
