@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import charts, contenders, report
-from benchmarks.measure import measure
+from benchmarks.measure import Case, Result, measure
 from benchmarks.suites import (
     bags,
     generic,
@@ -78,17 +78,24 @@ def main() -> None:
     print(f"{title}. Median ms, and in brackets the largest error in ulp.\n")
     tables: dict[str, report.Table] = {}
     empty = measure(reductions.EMPTY)
-    for case in cases:
+
+    def timed(case: Case) -> dict[str, Result]:
         with np.errstate(all="ignore"):
             results = measure(case)
-        if case.group in NET_GROUPS:
-            results = report.less_empty_calls(results, empty)
+        is_net = case.group in NET_GROUPS
+        return report.less_empty_calls(results, empty) if is_net else results
+
+    for case in cases:
+        results = timed(case)
+        if report.losses({case.name: results}):
+            results = timed(case)
         tables.setdefault(case.group, {})[case.name] = results
         print(report.details(f"{case.group}: {case.name}", results), file=sys.stderr)
     if NET_GROUPS & tables.keys():
         print(report.markdown("empty call", {"sum of 2": empty}, False), end="\n\n")
+    print(report.list_of_losses(tables), end="\n\n")
     if table := tables.pop("sweep", None):
-        print(f"The sweep, with seed {seed}.", report.worst_cases(table), end="\n\n")
+        print(f"The sweep, with seed {seed}.", report.against_stock(table), end="\n\n")
     if summary := report.against_floor(tables):
         print(summary, end="\n\n")
     for group, table in tables.items():

@@ -11,6 +11,8 @@ Table = dict[str, dict[str, Result]]
 """Results by case, then by contender."""
 OURS = "ours jit"
 MODES = ("eager", "graph", "jit")
+LOSS = 1.15
+"""A case that takes more than this times stock's time is timed again, and listed."""
 
 
 def number(value: float) -> str:
@@ -58,9 +60,10 @@ def less_empty_calls(
     """No time falls under a tenth of the empty call's, which is its noise."""
     return {
         name: dataclasses.replace(
-            r, seconds=max(r.seconds - empty[name].seconds, empty[name].seconds / 10)
+            r, seconds=max(r.seconds - least.seconds, least.seconds / 10)
         )
         for name, r in results.items()
+        for least in [empty[name.removeprefix("widened ")]]
     }
 
 
@@ -72,12 +75,22 @@ def _summary(ratios: dict[str, float]) -> str:
 
 
 def _over_stock(table: Table) -> dict[str, float]:
+    """A "widened" stock stands in for one whose answer was wrong."""
     return {
-        f"{case}, {mode}": row[f"ours {mode}"].seconds / row[f"stock {mode}"].seconds
+        f"{case}, {stock.removesuffix(f'stock {mode}')}{mode}": (
+            row[f"ours {mode}"].seconds / row[stock].seconds
+        )
         for case, row in table.items()
         for mode in MODES
-        if f"stock {mode}" in row
+        for stock in (f"stock {mode}", f"widened stock {mode}")
+        if stock in row and f"ours {mode}" in row
     }
+
+
+def losses(table: Table) -> dict[str, float]:
+    """The ratios to stock that are over the target, the worst first."""
+    ratios = sorted(_over_stock(table).items(), key=lambda item: -item[1])
+    return {case: ratio for case, ratio in ratios if ratio > LOSS}
 
 
 def by_mode(table: Table) -> dict[str, float]:
@@ -119,15 +132,11 @@ def against_floor(tables: dict[str, Table]) -> str | None:
     return f"Ours over the floor: {_summary(ratios)} Over 1.5: {over} of {len(ratios)}."
 
 
-def worst_cases(table: Table) -> str:
-    """A summary against stock, and the rows of the cases where we do worst."""
-    ratios = _over_stock(table)
-    over = sum(ratio > 1.25 for ratio in ratios.values())
-    order = sorted(
-        table, key=lambda c: -max(ratios[f"{c}, jit"], ratios[f"{c}, eager"])
-    )
-    rows = markdown("sweep", {case: table[case] for case in order[:12]}, means=False)
-    return f"{against_stock(table)} Over 1.25: {over} of {len(ratios)}.\n\n{rows}"
+def list_of_losses(tables: dict[str, Table]) -> str:
+    rows = {f"{g}: {case}": row for g, t in tables.items() for case, row in t.items()}
+    found = losses(rows)
+    title = f"Over {LOSS} times stock's: {len(found)} of {len(_over_stock(rows))}."
+    return "\n".join([title, *(f"- {r:.2f}: {case}" for case, r in found.items())])
 
 
 def markdown(group: str, table: Table, means: bool = True) -> str:

@@ -116,6 +116,11 @@ def _ragged(norms: bool, mean: int, size: int) -> Built:
     return calls, None
 
 
+def merged(values: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+    unique, places = tf.unique(ids)
+    return tf.math.unsorted_segment_sum(values, places, tf.size(unique))
+
+
 def _clipping(rows: int, vocabulary: int) -> Built:
     ids = tf.constant(np.random.default_rng(0).integers(0, vocabulary, rows))
 
@@ -123,9 +128,7 @@ def _clipping(rows: int, vocabulary: int) -> Built:
         return tro.clip_by_norm(tf.IndexedSlices(values, ids), 1.0).values
 
     def stock(values: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
-        unique, places = tf.unique(ids)
-        merged = tf.math.unsorted_segment_sum(values, places, tf.size(unique))
-        return tf.clip_by_norm(merged, 1.0)
+        return tf.clip_by_norm(merged(values, ids), 1.0)
 
     values = tf.constant(data((rows, _ELEMENTS // rows)))
     calls = in_every_mode("ours", ours, values, ids)

@@ -217,7 +217,9 @@ def _floor_of_values(inputs: Inputs) -> tf.Tensor:
 
 
 def _has_bad_value(x: tf.Tensor, allows_minus_inf: bool) -> tf.Tensor:
-    return ~(reduce_max(x if allows_minus_inf else abs(x)) < math.inf)
+    largest = reduce_max(x if allows_minus_inf else abs(x))
+    # Not `~(largest < inf)`, which TensorFlow's graph optimiser makes false for NaN.
+    return tf.math.is_nan(largest) | tf.equal(largest, math.inf)
 
 
 def _largest_finite(x: tf.Tensor) -> tf.Tensor:

@@ -196,7 +196,7 @@ def _logsumexp_gradient(
     dtype = _arguments.at_least_float32(_common_dtype(x, g))
     x = unmasked(mask, wide.cast(x, dtype), -math.inf)
     # With finite maxima no difference is NaN, and the elements of +inf tie.
-    x = unmasked(~(x > dtype.max), x, dtype.max)
+    x = unmasked(tf.not_equal(x, math.inf), x, dtype.max)
     floors = tf.floor(tf.stop_gradient(x))
     earlier = order.as_exclusive().run(_MAX, floors)
     peaks = tf.maximum(tf.maximum(earlier, floors), dtype.min)

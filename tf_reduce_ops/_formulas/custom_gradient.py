@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _compat
+from tf_reduce_ops import _compat, _marks
 
 Tensors = list[tf.Tensor]
 
@@ -55,6 +56,8 @@ def with_gradient(
     `backward` gets the inputs, and a gradient for each differentiable result.
     """
     is_transient = _TRANSIENT.get()
+    if _marks.is_on():
+        backward = functools.partial(_marks.call, backward)
 
     @tf.custom_gradient
     def call(*inputs: tf.Tensor) -> tuple[Tensors, Any]:

@@ -145,8 +145,9 @@ def _first_unused(
     ones = tf.ones_like(positions)
     stored = by_id.add_at(ones, slices, count)
     offsets = _compat.cumsum(stored + 1, exclusive=True)
-    has_slot = (slices >= 0) & (positions < by_id.take(stored, slices))
-    taken = where(has_slot, by_id.take(offsets, slices) + positions, -1)
+    owners = tf.maximum(slices, 0)
+    has_slot = (slices >= 0) & (positions < tf.gather(stored, owners))
+    taken = where(has_slot, tf.gather(offsets, owners) + positions, -1)
     total = _shapes.sizes(positions)[0] + _shapes.sizes(stored)[0]
     is_free = by_id.add_at(ones, taken, total) < 1
     negated = where(is_free, -_shapes.long(tf.range(total)), -_NONE)

@@ -292,7 +292,7 @@ def test_unknown_shapes_and_axes_and_high_ranks(rng, scan):
     y, (dx,) = modes.run("eager", fn, x, -4, mask)
     scan.check(y, x, -4, mask)
     specs = [tf.TensorSpec(None, dtype) for dtype in ("float32", "int32", "bool")]
-    again = modes.run("graph", fn, x, -4, mask | True, input_signature=specs)
+    again = modes.run("graph", fn, x, -4, np.ones(x.shape, bool), input_signature=specs)
     assert again[1][0].shape == dx.shape
     scan.check(again[0], x, -4)
 

@@ -71,7 +71,7 @@ FAULTS = {
     ),
     "long running sum": (
         lambda x: tf.cumsum(x),
-        np.full(10**6, 0.1, f32),
+        np.full(4 * 10**6, 0.1, f32),
         "stalled sum",
         None,
     ),
@@ -237,7 +237,7 @@ def test_a_fault_is_found_in_each_mode_that_has_it(name, mode):
     expect.close(audited, stock, 1e-3 * (mode != "eager"), nan=True)
     if np.allclose(stock, ours, 0.02, 0):
         assert not report.findings
-        assert name in MODE_DEPENDENT
+        assert name in MODE_DEPENDENT or (name, mode) == ("position of a NaN", "jit")
         return
     (found,) = report.findings
     code = getattr(fn, "inner", fn).__code__
@@ -254,7 +254,6 @@ MODE_DEPENDENT = {
     *("equal elements", "long sum", "masked class", "large mean", "fused batch norm"),
     *("gradient of a std", "synchronized", "clip to 0", "no label"),
     *("gradient of a unit vector", "running sum", "long running sum"),
-    "position of a NaN",
 }
 
 
