@@ -45,7 +45,15 @@ SUITES = [
     bags,
     running,
 ]
-NET_GROUPS = {"norm", "layouts", "dtypes", "in cache", "family", "sweep"}
+NET_GROUPS = {
+    "norm",
+    "layouts",
+    "dtypes",
+    "in cache",
+    "family",
+    "running floors",
+    "sweep",
+}
 """In these, each contender's time is less that of an empty call of its own."""
 
 

@@ -38,9 +38,11 @@ def any_tensor(x: TensorLike, argument: str, hint: tf.DType | None = None) -> tf
     try:
         return tf.convert_to_tensor(x, dtype_hint=hint)
     except (TypeError, ValueError) as error:
+        is_composite = isinstance(x, (tf.RaggedTensor, tf.SparseTensor))
+        reason = "this function takes none" if is_composite else error
         raise (TypeError if isinstance(error, TypeError) else ValueError)(
             f"`{argument}` is a {type(x).__name__} that does not convert to a dense"
-            f" tensor: {error}"
+            f" tensor: {reason}"
         ) from None
 
 
@@ -208,10 +210,13 @@ def single_axis(axis: Any, rank: int | None) -> Axes:
     """Like `known_axes`, for an argument that must name one axis."""
     if type(axis) is not int:
         shape = tf.TensorShape(axis.shape) if hasattr(axis, "shape") else None
-        if axis is None or isinstance(axis, Sequence) or (shape and shape.rank):
+        is_integer = isinstance(axis, np.integer) or shape is not None
+        if not is_integer or (shape and shape.rank):
             raise TypeError(
                 f"`axis` is {axis!r}; it must be an int, or an int32 or int64 scalar"
             )
+    if rank == 0:
+        raise ValueError("the input is a scalar; it must have an axis")
     return known_axes(axis, rank)
 
 

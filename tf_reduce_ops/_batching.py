@@ -17,6 +17,7 @@ from tf_reduce_ops._formulas.bags.derivatives import plain_bags, plain_row_dots
 from tf_reduce_ops._formulas.fused import Call
 from tf_reduce_ops._formulas.scans import Order
 from tf_reduce_ops._formulas.segments import Segments
+from tf_reduce_ops._inputs.indexed_slices import plain_merged_norm
 
 
 def _shifted_axes(axes: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
@@ -266,6 +267,10 @@ def _batch_row_dots(batch: _compat.PforInput) -> Any:
     return _batch_plainly(batch, lambda xs: [plain_row_dots(*xs)])
 
 
+def _batch_merged_norm(batch: _compat.PforInput) -> Any:
+    return _batch_plainly(batch, lambda xs: [plain_merged_norm(*xs)])
+
+
 def _batch_check(batch: _compat.PforInput) -> Any:
     """A condition must hold for every example."""
     batch.stack_inputs(_ops.places(batch.op, "element"))
@@ -328,6 +333,7 @@ _RULES = {
     "segments": _batch_segments,
     "bags": _batch_bags,
     "row_dots": _batch_row_dots,
+    "merged_norm": _batch_merged_norm,
     "first_occurrence": _batch_first_occurrence,
     "check": _batch_check,
 }

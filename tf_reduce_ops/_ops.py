@@ -52,6 +52,7 @@ def gradient(op_type: str) -> Callable[[Callable[..., Any]], Any]:
 first_occurrence = functools.partial(_add, "TroFirstOccurrence")
 """For each row of an int64 matrix, the position of the first equal row."""
 tf.no_gradient("TroFirstOccurrence")
+merged_norm = functools.partial(_add, "TroMergedNorm")
 global_norm = functools.partial(_add, "TroGlobalNorm")
 clip_by_global_norm = functools.partial(_add, "TroClipByGlobalNorm")
 clip_together = functools.partial(_add, "TroClipTogether")

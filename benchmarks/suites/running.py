@@ -70,7 +70,8 @@ FUNCTIONS = {
 }
 
 
-def arrays_for(name: str, shape: tuple[int, ...], dtype: str) -> list[Array]:
+def arrays_for(name: str, megabytes: float, dtype: str) -> list[Array]:
+    shape = (contenders.elements(megabytes, dtype) // _WIDTH, _WIDTH)
     if name == "cumprod":
         return [data(shape, dtype, centre=1, spread=2**-7)]
     x = data(shape, dtype)
@@ -89,12 +90,28 @@ def with_gradient(fn: Fn) -> Fn:
     return run
 
 
+def _beside_floor(
+    name: str, dtype: str, axis: int, megabytes: float
+) -> tuple[dict[str, Call], None]:
+    (array,) = arrays_for(name, megabytes, dtype)
+    x, words = tf.constant(array), tf.constant(array.view(np.int32))
+    ours = functools.partial(FUNCTIONS[name].ours, axis=axis)
+    # A threaded copy, into memory from the allocator that our result comes from.
+    copy = functools.partial(tf.bitwise.invert, words)
+    return {
+        "floor": copy if name == "cumsum" else contenders.floor([x]),
+        "ours jit": contenders.jit(ours, x),
+        "ours eager": functools.partial(ours, x),
+    }, None
+
+
 def _build(
     name: str, dtype: str, axis: int, differentiates: bool
 ) -> tuple[dict[str, Call], None]:
     function = FUNCTIONS[name]
-    shape = (contenders.elements(_MEGABYTES, dtype) // _WIDTH, _WIDTH)
-    arrays = arrays_for(name, shape, dtype)
+    # Compiled, stock's running logsumexp takes seconds.
+    megabytes = _MEGABYTES / (8 if "logsumexp" in name else 1)
+    arrays = arrays_for(name, megabytes, dtype)
     tensors = list(map(tf.constant, arrays))
     calls = {}
     for who, fn in [("ours", function.ours), ("stock", function.stock)]:
@@ -107,11 +124,6 @@ def _build(
         )
     if differentiates:
         return calls, None
-    calls["floor"] = contenders.floor(tensors)
-    if function.group == "scans":
-        # A threaded copy, into memory from the allocator that our result comes from.
-        words = tf.constant(arrays[0].view(np.int32))
-        calls["floor"] = functools.partial(tf.bitwise.invert, words)
     if function.jax and (jax := contenders.optional("jax")):
         calls["jax"] = contenders.jax_jit(lambda x: function.jax(jax, x, axis), arrays)
     if function.torch and (torch := contenders.optional("torch")):
@@ -120,7 +132,15 @@ def _build(
     return calls, None
 
 
-def cases(_: float) -> Iterator[Case]:
+def cases(megabytes: float) -> Iterator[Case]:
+    for name, size, dtype, axis in itertools.product(
+        ("cumsum", "argmax"), (_MEGABYTES, megabytes), ("float32", "bfloat16"), (0, 1)
+    ):
+        yield Case(
+            "running floors",
+            f"{name}, {size:g} MB, {dtype}, axis {axis}",
+            functools.partial(_beside_floor, name, dtype, axis, size),
+        )
     for differentiates, name, dtype, axis in itertools.product(
         (False, True), FUNCTIONS, ("float32", "bfloat16"), (0, 1)
     ):

@@ -155,6 +155,15 @@ def cases(_: float) -> Iterator[Case]:
     for power in (6, 7):
         build = functools.partial(_by_ids, "variance", 4, True, 1, 10**power)
         yield Case("segment growth", f"variance of 10^{power}, shuffled", build)
-    for rows, vocabulary in [(10**5, 10**6), (10**5, 10**4), (10**4, 3 * 10**4)]:
+        build = functools.partial(_by_ids, "sum", 4, True, 1, 10**power)
+        yield Case("segment growth", f"sum of 10^{power}, shuffled", build)
+        build = functools.partial(_by_ids, "sum", 16, True, 24, 10**power)
+        yield Case("segment growth", f"sum of 10^{power}, rows of 24, shuffled", build)
+    for rows, vocabulary in [
+        (4 * 10**5, 10**6),
+        (10**5, 10**6),
+        (10**5, 10**4),
+        (10**4, 3 * 10**4),
+    ]:
         name = f"{rows} rows, of {vocabulary}"
         yield Case("slices", name, functools.partial(_clipping, rows, vocabulary))

@@ -76,6 +76,40 @@ def _cdist(points: int, depth: int, order: float, backward: bool) -> Built:
     return calls, (np.abs(long(a[:4])[:, None] - b) ** order).sum(-1) ** (1 / order)
 
 
+def _all_cosines(shape: tuple[int, int, int], dtype: str) -> Built:
+    """Beside normalising and a matrix product, whose error grows with the depth."""
+    n, m, depth = shape
+    a, b = data((n, depth), dtype), data((m, depth), dtype, 1)
+
+    def ours(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        return tro.cosine_similarity(a[:, None], b)
+
+    def by_product(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+        units = (tf.math.l2_normalize(x, 1) for x in (a, b))
+        return tf.matmul(*units, transpose_b=True)
+
+    tensors = tf.constant(a), tf.constant(b)
+    calls = in_every_mode("ours", ours, *tensors)
+    u, v = (x / np.sqrt((x * x).sum(1, keepdims=True)) for x in (long(a[:1]), long(b)))
+    return calls | in_every_mode("product", by_product, *tensors), v @ u[0]
+
+
+def _per_example() -> Built:
+    """The gradients of a perceptron, for each of 64 examples."""
+    shapes = [(64, 256), (256,), (256, 256), (256,), (256, 10), (10,)]
+    tensors = [tf.constant(data((64, *shape))) for shape in shapes]
+    calls: dict[str, Call] = {}
+    for name, module in [("ours", tro), ("stock", tf)]:
+
+        def each(xs: list[tf.Tensor], module: Any = module) -> Any:
+            return module.clip_by_global_norm(xs, 1.0)[0]
+
+        batched = functools.partial(tf.vectorized_map, each)
+        calls |= in_every_mode(name, batched, tensors)
+        del calls[f"{name} eager"]  # It would trace on each call.
+    return calls, None
+
+
 class OurLayerNorm(keras.layers.LayerNormalization):
     def call(self, x: tf.Tensor) -> tf.Tensor:
         return tro.layer_norm(
@@ -151,4 +185,12 @@ def cases(megabytes: float) -> Iterator[Case]:
             yield Case(
                 "cdist", name, functools.partial(_cdist, points, depth, order, backward)
             )
+    for shape, dtype in [
+        ((256, 50_000, 128), "float32"),
+        ((2048, 2048, 768), "float32"),
+        ((256, 50_000, 128), "bfloat16"),
+    ]:
+        build = functools.partial(_all_cosines, shape, dtype)
+        yield Case("all cosines", f"{dtype}, {list(shape)}", build)
+    yield Case("per example", "clip_by_global_norm of 64 examples", _per_example)
     yield Case("transformer", "a step on 16 sequences of 128", _transformer)

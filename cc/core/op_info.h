@@ -15,14 +15,15 @@ enum class Kind : int32_t;
 
 // Ops of one family share their shape function and their kernels.
 enum class Family {
-  kReduction,  // An accumulator folds each slice into a result.
-  kMap,        // A program makes several passes over each slice.
-  kScan,       // An accumulator gives a result for each prefix of a slice.
-  kList,       // A program takes all the elements of many arrays as one slice.
-  kPairs,      // A norm of the difference of each pair of points.
-  kSegments,   // A reduction or a map, on groups of a matrix's rows.
-  kBags,       // Rows of a table, looked up by id and added up in groups.
-  kRowDots,    // The dot products of rows that are looked up in two tables.
+  kReduction,   // An accumulator folds each slice into a result.
+  kMap,         // A program makes several passes over each slice.
+  kScan,        // An accumulator gives a result for each prefix of a slice.
+  kList,        // A program takes all the elements of many arrays as one slice.
+  kPairs,       // A norm of the difference of each pair of points.
+  kSegments,    // A reduction or a map, on groups of a matrix's rows.
+  kBags,        // Rows of a table, looked up by id and added up in groups.
+  kRowDots,     // The dot products of rows that are looked up in two tables.
+  kMergedNorm,  // The norm of a matrix, once rows with one index are added up.
   kFirstOccurrence,
   kCheck,  // It passes a tensor on, and is there to raise errors.
 };
@@ -81,6 +82,8 @@ enum Trait : uint32_t {
   // Its second input holds weights, of which a zero masks its element. Scaling
   // the input to keep it in range leaves the weights alone.
   kWeighted = 1 << 21,
+  // It is the cosine of two slices, so over all pairs it is a matrix product.
+  kMeasuresAngle = 1 << 22,
 };
 
 // The most operands or results of one role that the kernels have room for.

@@ -97,6 +97,8 @@ enum class Kind : int32_t {
   kWeightedMoments,
   kWeightedMomentsGrad,
   kMomentWeightsGrad,
+  kMergedNorm,
+  kRescale,
 };
 
 namespace table {
@@ -150,7 +152,7 @@ inline constexpr OpInfo kOps[] = {
      0, kReductionAttributes},
     {Kind::kCosine, Family::kReduction, "cosine", "TroCosine",
      {Element("a", kNumberT), Element("b", kNumberT), kAxes, kMask}, {Reduced("output", 0)},
-     kSameDTypeOnly | kCancels, kReductionAttributes},
+     kSameDTypeOnly | kCancels | kMeasuresAngle, kReductionAttributes},
 
     {Kind::kLayerNorm, Family::kMap, "layer_norm", "TroLayerNorm",
      {kInput, kAxes, kEpsilon, kScale, kOffset, kMask}, {kOutput}},
@@ -357,6 +359,11 @@ inline constexpr OpInfo kOps[] = {
     {Kind::kMomentWeightsGrad, Family::kMap, "moment_weights_grad", "TroMomentWeightsGrad",
      kOfWeightedUpstream, {kOutput},
      kCancels},
+
+    {Kind::kMergedNorm, Family::kMergedNorm, "merged_norm", "TroMergedNorm",
+     {Table("values"), {"indices", Role::kPerEntry, {DTypeClass::kInt64}}}, {PerSlice("norm", kFloat64)}},
+    {Kind::kRescale, Family::kMap, "rescale", "TroRescale",
+     {kInput, kAxes, PerSlice("factor", kFloat64), kMask}, {kOutput}},
 };
 // clang-format on
 

@@ -284,6 +284,22 @@ struct SpreadProblem {
   void* output;        // [rows, width]
 };
 
+// For each row of a matrix, the position of the first equal row.
+struct OccurrenceProblem {
+  const int64_t* keys;
+  int64_t rows;  // Fewer than 2^31.
+  int64_t columns;
+  int32_t* positions;
+  int64_t* repeats;  // Gets the number of rows that are not the first.
+};
+
+// For each index of a sparse tensor, its dot product with `strides`.
+struct IndexProblem {
+  Groups groups;
+  const int64_t* strides;
+  int64_t* ids;
+};
+
 // For each entry, the row of a row-major table that the entry's id names.
 struct Lookup {
   const void* table;
@@ -317,6 +333,10 @@ struct BagProblem {
   DType weight_type;    // Float32 or float64.
   DType result;
   void* output;  // [bags, width]
+  // If this is set, the entries are the table's rows in order, with no ids. The
+  // output is then one float64: the Euclidean norm of all the bags' sums, which
+  // are never stored. The table must have 32 bits or fewer.
+  int64_t measures;
 };
 
 // The dot product of two rows for each entry, or 0 if an id is out of range.
@@ -329,6 +349,7 @@ struct RowDotProblem {
 };
 
 inline constexpr char kNoSuchRow[] = "an id is not a row of the table";
+inline constexpr char kNoSuchElement[] = "an index is out of range";
 inline constexpr char kNoSuchBag[] = "an entry is in no bag";
 inline constexpr char kIdTooLarge[] = "a segment id is too large";
 inline constexpr char kBadSplits[] = "the splits are out of order or of range";
@@ -366,6 +387,9 @@ struct CpuApi {
   const char* (*row_dots)(const RowDotProblem& problem,
                           const Executor& executor);
   const char* (*scan)(const ScanProblem& problem, const Executor& executor);
+  const char* (*occurrences)(const OccurrenceProblem& problem,
+                             const Executor& executor);
+  const char* (*indices)(const IndexProblem& problem, const Executor& executor);
 };
 
 }  // namespace tro

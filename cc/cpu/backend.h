@@ -217,12 +217,14 @@ struct BagTile {
   int64_t width;
 };
 
-// Neither loop reads or writes past the end of a row.
+// No loop reads or writes past the end of a row.
 struct BagKernel {
   // For each bag and column, writes sum(factor * element) / divisor.
   void (*fold)(const BagTile&, double* results);
   void (*dots)(const char* const* a, const char* const* b, int64_t entries,
                int64_t width, double* results);
+  // The plain sum of the squares of a tile's results.
+  double (*squares)(const double* results, int64_t size);
 };
 
 struct Backend {

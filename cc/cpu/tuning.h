@@ -76,6 +76,8 @@ struct Tuning {
   int64_t list_task_elements = 1 << 16;
   // The coordinates of the points that a tile of pairs holds at once.
   int64_t pair_depth = 512;
+  // The keys in a bucket, whose hash table stays in the second-level cache.
+  int64_t hashed_rows = 1 << 14;
   // The entries in a tile of bags. Its rows stay in the second-level cache from
   // the pass that measures them for clipping to the pass that adds them.
   int64_t bag_entries = 1024;
@@ -205,6 +207,8 @@ inline constexpr int64_t kFreeAcrossBytes = 1 << 20;
 // second-level cache.
 inline constexpr int64_t kPairTile = 64;
 inline constexpr int64_t kMaxPairDepth = 512;
+// Cosines of all pairs are a matrix product if each set has this many points.
+inline constexpr int64_t kMinCosinePoints = 3;
 // Tiles whose gradients are added in series before the sum is merged.
 inline constexpr int64_t kSerialPairTiles = 16;
 // A gradient for few points is cut into up to kPairTasks tasks, each of at
@@ -239,14 +243,18 @@ inline constexpr int64_t kIdBlock = 16;
 inline constexpr int64_t kDirectSegments = 1024;
 // With more segments, rows first go to about this many buckets, so that the end
 // of every bucket stays in cache.
-inline constexpr int64_t kSegmentBuckets = 256;
+inline constexpr int64_t kSegmentBuckets = 64;
 // Ids are read in up to this many chunks, each with a counter for every bucket.
 inline constexpr int64_t kIdChunks = 64;
 // The state of a sparse segment's implicit zeros is precomputed for segments
 // with fewer stored entries than this.
 inline constexpr int64_t kTabledZeros = 256;
-// A gathered row is fetched this many rows ahead.
-inline constexpr int64_t kPrefetchRows = 8;
+// A hash table has at least this many slots for each key. Each collision is a
+// mispredicted branch, which costs more than clearing a few more slots.
+inline constexpr uint64_t kSlotsPerKey = 5;
+// A gathered row is fetched this many cache lines ahead, which is about as many
+// misses as a core can have in flight.
+inline constexpr int64_t kPrefetchRowLines = 64;
 // A program runs on a batch of segments with up to kBatchElements elements,
 // which stay in the second-level cache, and up to kBatchSlices slices.
 inline constexpr int64_t kBatchElements = 8192;

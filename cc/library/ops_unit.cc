@@ -6,9 +6,10 @@
 
 #include "cc/library/definitions.cc"
 #include "cc/ops/cpu_kernel.cc"
-#include "cc/ops/families/bags.cc"
+#include "cc/ops/families/by_id/bags.cc"
+#include "cc/ops/families/by_id/first_occurrence.cc"
+#include "cc/ops/families/by_id/merged_norm.cc"
 #include "cc/ops/families/check.cc"
-#include "cc/ops/families/first_occurrence.cc"
 #include "cc/ops/families/lists.cc"
 #include "cc/ops/families/maps.cc"
 #include "cc/ops/families/pairs.cc"

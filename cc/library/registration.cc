@@ -17,6 +17,7 @@
 #include "cc/tf2xla/scans/kernel.h"
 #include "cc/tf2xla/segments/bags.h"
 #include "cc/tf2xla/segments/kernel.h"
+#include "cc/tf2xla/segments/merged_norm.h"
 #include "cc/tf2xla/segments/sparse_indices.h"
 #include "cc/tf2xla/stock/kernel.h"
 #include "cc/tf_private/clustering.h"
@@ -48,6 +49,8 @@ KernelMaker XlaKernelMakerOf(Family family) {
       return Make<XlaBagKernel>;
     case Family::kRowDots:
       return Make<XlaRowDotKernel>;
+    case Family::kMergedNorm:
+      return Make<XlaMergedNormKernel>;
     case Family::kFirstOccurrence:
       return Make<XlaFirstOccurrenceKernel>;
     case Family::kCheck:
@@ -95,8 +98,9 @@ const char* Initialize(const CpuApi* api, bool cpu_as_gpu) {
   }
   ConnectCpuKernels(api);
   if (!RegisterKernelCall() || !RegisterMapCalls() ||
-      !RegisterFirstOccurrenceCall() || !RegisterSegmentCall() ||
-      !RegisterBagCalls() || !RegisterScanCall() || !RegisterCheckCall()) {
+      !RegisterFirstOccurrenceCall() || !RegisterMergedNormCall() ||
+      !RegisterSegmentCall() || !RegisterBagCalls() || !RegisterScanCall() ||
+      !RegisterCheckCall()) {
     return "XLA refused a custom call's target";
   }
   ProbeKernelRegistry(InfoOf(Kind::kFirstOccurrence).name);

@@ -31,6 +31,7 @@
 #include "cc/tf2xla/segments/bags.cc"
 #include "cc/tf2xla/segments/dispatch.cc"
 #include "cc/tf2xla/segments/kernel.cc"
+#include "cc/tf2xla/segments/merged_norm.cc"
 #include "cc/tf2xla/segments/scatter.cc"
 #include "cc/tf2xla/segments/segment_lowering.cc"
 #include "cc/tf2xla/segments/segment_slices.cc"

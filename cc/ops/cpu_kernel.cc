@@ -58,6 +58,14 @@ absl::Status RunCpuKernel(const ScanProblem& problem,
                           const Executor& executor) {
   return StatusOf(cpu_api->scan(problem, executor));
 }
+absl::Status RunCpuKernel(const OccurrenceProblem& problem,
+                          const Executor& executor) {
+  return StatusOf(cpu_api->occurrences(problem, executor));
+}
+absl::Status RunCpuKernel(const IndexProblem& problem,
+                          const Executor& executor) {
+  return StatusOf(cpu_api->indices(problem, executor));
+}
 
 Executor ExecutorOf(const tf::DeviceBase& device) {
   const auto* threads = device.tensorflow_cpu_worker_threads();
@@ -98,16 +106,17 @@ std::vector<const void*> InputData(tf::OpKernelContext* ctx) {
 
 absl::StatusOr<std::vector<void*>> AllocateOutputs(
     tf::OpKernelContext* ctx, const std::vector<Dims>& shapes,
-    const std::vector<int>& reusable) {
+    const std::vector<std::vector<int>>& reusable) {
   std::vector<void*> data(shapes.size());
   for (size_t i = 0; i < shapes.size(); ++i) {
     // The other axes of an empty input may multiply to more than fits.
     tf::TensorShape shape;
     TF_RETURN_IF_ERROR(tf::TensorShape::BuildTensorShape(shapes[i], &shape));
     tf::Tensor* output;
-    TF_RETURN_IF_ERROR(i == 0 ? ctx->forward_input_or_allocate_output(
-                                    reusable, i, shape, &output)
-                              : ctx->allocate_output(i, shape, &output));
+    TF_RETURN_IF_ERROR(i < reusable.size()
+                           ? ctx->forward_input_or_allocate_output(
+                                 reusable[i], i, shape, &output)
+                           : ctx->allocate_output(i, shape, &output));
     data[i] = output->data();
   }
   return data;

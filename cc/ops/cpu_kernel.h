@@ -27,6 +27,10 @@ absl::Status RunCpuKernel(const BagProblem& problem, const Executor& executor);
 absl::Status RunCpuKernel(const RowDotProblem& problem,
                           const Executor& executor);
 absl::Status RunCpuKernel(const ScanProblem& problem, const Executor& executor);
+absl::Status RunCpuKernel(const OccurrenceProblem& problem,
+                          const Executor& executor);
+absl::Status RunCpuKernel(const IndexProblem& problem,
+                          const Executor& executor);
 
 // The intra-op threads of a CPU device.
 Executor ExecutorOf(const tf::DeviceBase& device);
@@ -59,12 +63,12 @@ class EagerKernel : public tf::OpKernel {
 std::vector<Dims> InputDims(tf::OpKernelContext* ctx);
 std::vector<const void*> InputData(tf::OpKernelContext* ctx);
 
-// Allocates an output of each shape, and returns their data. The first
-// output takes the buffer of one of the `reusable` inputs, if that fits and
+// Allocates an output of each shape, and returns their data. Output i takes the
+// buffer of one of the inputs `reusable[i]`, if that fits and
 // nothing else refers to it.
 absl::StatusOr<std::vector<void*>> AllocateOutputs(
     tf::OpKernelContext* ctx, const std::vector<Dims>& shapes,
-    const std::vector<int>& reusable = {});
+    const std::vector<std::vector<int>>& reusable = {});
 
 // In a kernel's constructor: stores a value, or else fails the construction.
 template <typename T>

@@ -22,6 +22,7 @@
 #include "cc/cpu/pairs/pairs.h"
 #include "cc/cpu/reduce/reduce.h"
 #include "cc/cpu/scan/scan.h"
+#include "cc/cpu/segments/keys.h"
 #include "cc/cpu/segments/segments.h"
 #include "cc/python/thread_pool.h"
 
@@ -41,6 +42,9 @@ const char* Compute(const P& problem, const cpu::Tuning& tuning,
   calls.fetch_add(1, std::memory_order_relaxed);
   const cpu::Backend& backend = *current.load()->backend;
   if constexpr (std::is_same_v<P, Problem>) {
+    std::vector<Axis> batch;
+    if (const auto pairs = cpu::AsPairs(problem, batch))
+      return cpu::Compute(backend, *pairs, tuning, executor);
     return cpu::Reduction(backend, problem, tuning).Compute(executor);
   } else {
     return cpu::Compute(backend, problem, tuning, executor);
@@ -99,6 +103,7 @@ inline cpu::Tuning ParseTuning(const Sizes& sizes) {
       {"map_column_steps", &tuning.map_column_steps},
       {"map_few_tiles", &tuning.map_few_tiles},
       {"map_shared_elements", &tuning.map_shared_elements},
+      {"hashed_rows", &tuning.hashed_rows},
       {"list_task_elements", &tuning.list_task_elements},
       {"bag_entries", &tuning.bag_entries},
       {"scan_chunk_elements", &tuning.scan_chunk_elements},

@@ -25,7 +25,8 @@ const char* ComputeAsTuned(const P& problem, const Executor& executor) {
 constexpr CpuApi kApi{kCpuApiVersion, ComputeAsTuned, ComputeAsTuned,
                       ComputeAsTuned, ComputeAsTuned, ComputeAsTuned,
                       ComputeAsTuned, ComputeAsTuned, ComputeAsTuned,
-                      ComputeAsTuned, ComputeAsTuned};
+                      ComputeAsTuned, ComputeAsTuned, ComputeAsTuned,
+                      ComputeAsTuned};
 
 void UseInstructionSet(const std::string& name) {
   std::map<std::string, const InstructionSet*> sets;

@@ -11,9 +11,8 @@
 namespace tro {
 
 inline constexpr const char* kFamilyNames[] = {
-    "reduction", "map",      "scan",
-    "list",      "pairs",    "segments",
-    "bags",      "row_dots", "first_occurrence",
+    "reduction", "map",  "scan",     "list",        "pairs",
+    "segments",  "bags", "row_dots", "merged_norm", "first_occurrence",
     "check"};
 inline constexpr const char* kRoleNames[] = {
     "element",     "per_slice", "per_position", "mask",

@@ -148,6 +148,50 @@ def test_indexed_slices_count_as_their_dense_tensor(dtype, mode, rng):
         oracle.assert_close(got, oracle.widen(values) / divisors, 4)
 
 
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_many_rows_add_up_beyond_their_dtype(dtype, kernel_mode, rng):
+    def norm(values, indices):
+        return tro.global_norm([tf.IndexedSlices(values, indices)])
+
+    size = min(float(oracle.finfo(dtype).max) / 8, 1e33)
+    for shape in [(40_000, 3), (3000, 2, 21), (5, 5000), (70,), (0, 4), (4, 0)]:
+        values = (rng.uniform(-0.5, 1, shape) * size).astype(oracle.dtype_of(dtype))
+        indices = rng.zipf(1.2, shape[0]) % 5000
+        dense = np.zeros((indices.max(initial=0) + 1, *shape[1:]), oracle.LONG)
+        np.add.at(dense, indices, oracle.widen(values))
+        got = modes.run(kernel_mode, norm, values, indices << 40)
+        oracle.assert_close(got, norms(dense).item(), 1)
+    for rows, want in [([np.inf, 1], np.inf), ([np.inf, -np.inf], np.nan)]:
+        values = np.array(rows, oracle.dtype_of(dtype))
+        got = modes.run(kernel_mode, norm, values, np.int32([7, 7]))
+        expect.equal(got, want, nan=True)
+
+
+def test_a_list_may_be_clipped_where_it_lies(rng):
+    """In a graph nothing else holds the doubled tensors, so the op overwrites them."""
+    xs = [oracle.sample(rng, (n,), "float32") for n in (3, 17, 100, 70_001)]
+
+    def fn(xs):
+        twice = [x * 2 for x in xs]
+        return tro.clip_by_global_norm([*twice, twice[1]], 1.0)[0]
+
+    xs = [*xs, xs[1]]
+    for got, x in zip(modes.run("graph", fn, xs[:-1]), xs, strict=True):
+        oracle.assert_close(got, oracle.widen(x) / norms(np.concatenate(xs)), 1)
+
+
+def test_per_example_clipping_writes_no_float64_copy():
+    def each(x):
+        return tro.clip_by_global_norm([x, x[1:]], 1.0)[0]
+
+    function = tf.function(lambda x: tf.vectorized_map(each, x, False))
+    graph = function.get_concrete_function(tf.TensorSpec([4, 50])).graph
+    tensors = [y for node in graph.get_operations() for y in node.outputs]
+    assert any(y.op.type == "TroRescale" for y in tensors)
+    assert not [y for y in tensors if y.dtype == tf.float64 and 50 in y.shape]
+
+
 @pytest.mark.parametrize("bad", [np.inf, np.nan])
 @pytest.mark.parametrize("dtype", ["float16", "float64"])
 def test_a_non_finite_gradient_stays_visible(bad, dtype, mode):

@@ -68,6 +68,15 @@ def test_cosine(dtype, kernel_mode, rng):
         check_cosine(got, *pair, g)
 
 
+def test_all_pairs_keep_zero_vectors_and_nan_to_themselves(mode, rng):
+    a = oracle.sample(rng, (40, 24), "float32")
+    a[1], a[2, 3], a[3, 0] = 0, np.nan, np.inf
+    got = modes.run(mode, lambda a: tro.cosine_similarity(a[:, None], a), a)
+    each = [tro.cosine_similarity(point, a) for point in a]
+    expect.close(got, each, atol=2.0**-22, nan=True)
+    expect.equal(np.diagonal(got)[4:], np.ones(36))
+
+
 def test_cosine_over_other_axes_and_of_nan(mode, rng):
     a, b = rng.standard_normal((2, 3, 4, 5))
     got = modes.run(mode, lambda a, b: tro.cosine_similarity(a, b, [0, 2], True), a, b)

@@ -57,6 +57,7 @@ REFERENCES = {
     "attention_softmax": lambda input, factor, mask: [
         np.exp(maps.log_shares(input * factor, mask))
     ],
+    "rescale": lambda input, factor: [input * factor],
     "batch_norm": batch_norm,
     "group_norm": group_norm,
     "cross_entropy": cross_entropy,

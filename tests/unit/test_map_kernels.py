@@ -167,6 +167,27 @@ def test_gradients_of_reductions(kind, parameter, dtype, rng):
 
 @every_isa
 @every_dtype
+def test_the_cosines_of_all_pairs(dtype, rng):
+    shapes = [
+        ((70, 1, 37), (67, 37)),
+        ((3, 1, 1100), (1, 17, 1100)),
+        ((2, 1, 130, 2), (2, 5, 1, 2)),
+        ((3, 1, 20, 1, 9), (2, 1, 4, 9)),
+    ]
+    pairs = [[oracle.sample(rng, s, dtype, 0.5) for s in pair] for pair in shapes]
+    far = np.concatenate([maps.far_rows(rng, 37, dtype)] * 4)
+    for pair in [*pairs, (far[:, None], far)]:
+        a, b = np.broadcast_arrays(*pair)
+        u, v = oracle.widen(a), oracle.widen(b)
+        lengths = np.sqrt(maps.total(u * u) * maps.total(v * v))
+        want = maps.over(maps.total(u * v), lengths)[..., 0]
+        got = _cpu.reduce("cosine", a, [a.ndim - 1], other=b, threads=3)
+        oracle.assert_close(got, want, 4, scale=1)
+        assert abs(got).max() <= 1
+
+
+@every_isa
+@every_dtype
 def test_cosine_and_its_gradient(dtype, rng):
     cases = [
         (*oracle.sample(rng, (2, *s), dtype, 0.5), axes) for s, axes in LAYOUTS[1:]

@@ -33,6 +33,7 @@ class Cause(enum.Enum):
     NAN = "NaN", "the formula met 0 / 0, 0 * inf or inf - inf"
     SKIPPED = "NaN", "a NaN was not taken for the extreme, or not the first NaN"
     DRIFTED = "stalled sum", "the rounding of each step built up along the axis"
+    CONJUGATE = "wrong gradient", "the gradient's formula lacks a complex conjugate"
     NAN_GRADIENT = "NaN gradient", "the gradient's formula met 0 / 0 or 0 * inf"
     LOST_GRADIENT = "lost gradient", "the gradient came out as zero"
     CLIPPED = (
@@ -71,7 +72,7 @@ def cause_of(place: Place, part: Part, totals: Totals) -> Cause:
     if traits.is_position:
         return Cause.SKIPPED
     if traits.is_scan:
-        return _of_scan(part, worst.stock)
+        return _of_scan(place, part, worst, count)
     if place.oddity == Cause.CLIPPED.name and math.isfinite(worst.stock):
         is_clipped = part == "gradient" or worst.stock > 0.99 * _CLIPPED_LOSS
         return Cause.CLIPPED if is_clipped else Cause.ROUNDED
@@ -109,15 +110,20 @@ def cause_of(place: Place, part: Part, totals: Totals) -> Cause:
     return Cause.CANCELLATION
 
 
-def _of_scan(part: Part, stock: float) -> Cause:
+def _of_scan(place: Place, part: Part, worst: Any, count: int) -> Cause:
     """A scan squares nothing, so stock's result tells more than the input's size."""
+    stock = worst.stock
     if math.isnan(stock) and part == "gradient":
         return Cause.NAN_GRADIENT
     if not math.isfinite(stock):
         return Cause.OVERFLOW
     if stock == 0:
         return Cause.LOST_GRADIENT if part == "gradient" else Cause.UNDERFLOW
-    return Cause.DRIFTED
+    if count * float(finfo(place.least_precise).eps) > min(worst.error, 1):
+        return Cause.DRIFTED
+    # Too few steps to drift so far.
+    is_conjugate = place.dtype.is_complex and part == "gradient"
+    return Cause.CONJUGATE if is_conjugate else Cause.CANCELLATION
 
 
 def _of_range(place: Place, totals: Totals, traits: Traits) -> Cause | None:

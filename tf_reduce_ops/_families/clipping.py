@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +30,7 @@ from tf_reduce_ops._sparsify import arithmetic
 from tf_reduce_ops._sparsify.clipping import with_clipped
 
 _L2_NORMALIZE, _CLIP_BY_NORM = _ops.MAPS["l2_normalize"], _ops.MAPS["clip_by_norm"]
+_RESCALE = _ops.MAPS["rescale"]
 
 
 def l2_normalize(
@@ -196,7 +198,7 @@ def _clip_rows(
     if axes is None and limit.shape.rank == 0 and x.dtype.is_floating:
         dtype = tf.float64 if wide.is_double(x.dtype) else tf.float32
         (clipped,), _ = _ops.clip_together(
-            [indexed_slices.merged_values(t)], [x], wide.widen(limit), dtype, 1
+            [indexed_slices.measured(t)], [x], wide.widen(limit), dtype, 1
         )
         return with_values(t, clipped)
     widened = wide.widen(x)
@@ -286,7 +288,7 @@ def clipper(normed: Normed, limit: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor
     if scale is None:
         factor = wide.where(over, wide.divide(limit, norm), 1)
         factor = _nan_unless_valid(factor, limit)
-        return lambda x: wide.cast(wide.scale(wide.widen(x), factor), x.dtype)
+        return functools.partial(_rescaled, factor=factor)
 
     # Autodiff of x * (limit / n) would form sum(upstream * x), which can overflow
     # float64. So use a form with the same value and derivatives. With u = x / n, and n0
@@ -317,6 +319,19 @@ def clipper(normed: Normed, limit: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor
         return tf.where(over, wide.cast(clipped, x.dtype), x)
 
     return clip
+
+
+def _rescaled(x: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+    """Returns `x` times a float64 factor, which is not rounded to the dtype of `x`."""
+    if factor.shape.rank == 0 and wide.is_narrow_float(x.dtype):
+        return Call(_RESCALE, [x], _arguments.axes(None, x), None, [factor]).run()[0]
+    return _rescale_plainly(Call(_RESCALE, [x], None, None, [factor]))
+
+
+@formula_of(_RESCALE)
+def _rescale_plainly(call: Call) -> tf.Tensor:
+    y = wide.scale(wide.widen(wide.where(call.mask, call.x)), call.per_slice[0])
+    return wide.cast(wide.where(call.mask, y), call.x.dtype)
 
 
 def _nan_unless_valid(x: tf.Tensor, limit: tf.Tensor) -> tf.Tensor:

@@ -16,7 +16,6 @@ from tf_reduce_ops._formulas.fused import pull_back
 from tf_reduce_ops._inputs import indexed_slices
 from tf_reduce_ops._inputs.indexed_slices import (
     Entry,
-    merged_values,
     values_of,
     with_values,
 )
@@ -48,7 +47,9 @@ def global_norm(t_list: Iterable[Any], name: str | None = None) -> tf.Tensor:
     """
     entries = [e for e in indexed_slices.checked_list(t_list) if e is not None]
     dtype = _norm_dtype(entries)
-    measured = _real_parts(map(merged_values, entries)) or [tf.zeros([0], dtype)]
+    measured = _real_parts(map(indexed_slices.measured, entries)) or [
+        tf.zeros([0], dtype)
+    ]
     return _ops.global_norm(measured, dtype, name=name)
 
 
@@ -95,12 +96,13 @@ def clip_by_global_norm(
     limit = _scalar_bound(clip_norm, "clip_norm")
     # An IndexedSlices counts towards the norm with its repeated rows summed, but its
     # rows are clipped as stored. So it comes last in `tensors`, where the op skips the
-    # final `unmeasured` for the norm, and its summed rows go in `measured`.
+    # final `unmeasured` for the norm, and the norm of its summed rows
+    # goes in `measured`.
     sliced = [i for i in present if isinstance(present[i], tf.IndexedSlices)]
     order = sorted(present, key=set(sliced).__contains__)
     tensors = _real_parts(values_of(present[i]) for i in order)
     if use_norm is None:
-        measured = _real_parts(merged_values(present[i]) for i in sliced)
+        measured = _real_parts(indexed_slices.measured(present[i]) for i in sliced)
         unmeasured = len(measured)
     else:
         measured = [nan_if_negative(_scalar_bound(use_norm, "use_norm"))]

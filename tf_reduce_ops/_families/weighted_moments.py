@@ -26,7 +26,7 @@ def weighted_moments(
     """The weighted mean and variance, from one pass and with no overflow on the way.
 
     Args:
-      x: A float tensor.
+      x: A dense float tensor.
       axes: The axes to reduce, negative ones counting from the end. None means all.
       frequency_weights: Real or bool weights, which broadcast against `x`. They are
         converted to the dtype of `x`, or to float32 if that has 16 bits and they do

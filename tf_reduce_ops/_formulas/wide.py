@@ -80,6 +80,10 @@ def where(condition: tf.Tensor | None, x: tf.Tensor, fill: complex = 0) -> tf.Te
     return x if condition is None else tf.where(condition, x, like(fill, x))
 
 
+def is_narrow_float(dtype: tf.DType) -> bool:
+    return dtype.is_floating and dtype.size <= 4
+
+
 def is_nonzero(x: tf.Tensor) -> tf.Tensor:
     return tf.not_equal(x, like(0, x))
 

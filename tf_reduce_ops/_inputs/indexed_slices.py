@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tf_reduce_ops import _arguments, _ops, _shapes
-from tf_reduce_ops._formulas import by_id
+from tf_reduce_ops._formulas import by_id, fused, wide
 from tf_reduce_ops._formulas.indices import first_occurrences
 from tf_reduce_ops._inputs.sparse import entries as _sparse
 
@@ -75,6 +75,27 @@ def at_rows(value: tf.Tensor, entry: tf.IndexedSlices, argument: str) -> tf.Tens
         " each index must be within that shape"
     )
     return tf.gather(_ops.check(fits, value, message=message), indices)
+
+
+def measured(entry: Entry) -> tf.Tensor:
+    """Returns a tensor whose norm is that of the dense tensor that `entry` means."""
+    if isinstance(entry, tf.IndexedSlices) and wide.is_narrow_float(entry.dtype):
+        return _ops.merged_norm(entry.values, _shapes.long(entry.indices))
+    return merged_values(entry)
+
+
+def plain_merged_norm(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    totals = merged_values(tf.IndexedSlices(values, indices))
+    return _ops.EUCLIDEAN_NORM(totals, _arguments.axes(None, totals), accuracy_bits=32)
+
+
+@_ops.gradient("TroMergedNorm")
+def _merged_norm_gradient(node: tf.Operation, upstream: Any) -> list[Any]:
+    values, indices = node.inputs
+    (slopes,) = fused.pull_back(
+        lambda xs: [plain_merged_norm(xs[0], indices)], [values], [upstream]
+    )
+    return [slopes, None]
 
 
 def merged_values(entry: Entry) -> tf.Tensor:

@@ -30,8 +30,8 @@ KERNEL_SOURCES = [
         "pairs/": "pairs",
         "bags/": "bags",
         "scan/": "scan worker",
-        "segments/": "mixed runs scatter scattered_walk segment_batch segment_map"
-        " segments spread",
+        "segments/": "keys mixed runs scatter scattered_walk segment_batch"
+        " segment_map segments spread",
     }.items()
     for name in names.split()
 ]

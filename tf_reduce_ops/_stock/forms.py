@@ -19,6 +19,7 @@ from tf_reduce_ops._formulas.folding import Folding
 from tf_reduce_ops._formulas.fused import Call
 from tf_reduce_ops._formulas.segment_gradients import program_of_slopes
 from tf_reduce_ops._formulas.segments import Segments
+from tf_reduce_ops._inputs.indexed_slices import plain_merged_norm
 from tf_reduce_ops._stock import integers, maps, reductions, scans
 from tf_reduce_ops._stock.segments import StockSegments
 from tf_reduce_ops._stock.slices import Scale, StockSlices, work_dtype
@@ -319,6 +320,7 @@ def register() -> None:
         "TroGlobalNorm": _global_norm,
         "TroClipByGlobalNorm": _clip_by_global_norm,
         "TroClipTogether": functools.partial(_clip_by_global_norm, spoils=False),
+        "TroMergedNorm": plain_merged_norm,
         "TroDistances": _distances,
         "TroDistancesGrad": distances.plain_distances_gradient,
         "TroSegmentReduce": _segment_reduce,

@@ -220,24 +220,32 @@ def weighted_moments(s: StockSlices, weights: tf.Tensor) -> list[tf.Tensor]:
     heaviest = s.peak([w])
     wins = tf.equal(tf.abs(w), heaviest) & is_nonzero(w)
     w *= Scale.for_squares(heaviest).factor
-    scale = Scale.for_squares(s.peak([where(is_nonzero(w), s.x)]))
-    x = s.x * scale.factor
-    counts = is_nonzero(w) | (tf.abs(x) <= x.dtype.max)
-    x, w = where(counts, x), where(counts, w)
-    total = s.sum(w)
 
-    def mean_of(weighted: tf.Tensor) -> tf.Tensor:
+    def mean_of(weighted: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
+        total = s.sum(w)
         return where(
             is_nonzero(total), s.sum(weighted) / where(is_nonzero(total), total, 1)
         )
 
-    centre = s.fold("max", where(wins, tf.stop_gradient(x), x.dtype.min))
-    d = x - where(is_nonzero(heaviest), centre)
+    def counted(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns `x` and `w`, with no infinity or NaN that has a weight of zero."""
+        counts = is_nonzero(w) | (tf.abs(x) <= x.dtype.max)
+        return where(counts, x), where(counts, w)
+
+    peak = s.peak([where(is_nonzero(w), s.x)])
+    scale = Scale.for_squares(peak)
+    x, own = counted(s.x * scale.factor)
+    mean = mean_of(own * x, own) * scale.inverse
+    centre = s.fold("max", where(wins, tf.stop_gradient(s.x), s.x.dtype.min))
+    centre = where(is_nonzero(heaviest), centre)
+    # Equal elements need no scale, whose square could overflow the upstream gradient.
+    varies = s.any(is_nonzero(w) & tf.not_equal(s.x, centre))
+    scale = Scale.for_squares(where(varies, peak))
+    d, w = counted(s.x * scale.factor - centre * scale.factor)
     # Centring a second time corrects the rounding error of the first mean.
     for _ in range(2):
-        d -= mean_of(w * d)
-    unit = scale.inverse
-    return [mean_of(w * x) * unit, mean_of(w * d * d) * unit * unit]
+        d -= mean_of(w * d, w)
+    return [mean, mean_of(w * d * d, w) * scale.inverse * scale.inverse]
 
 
 def first_extreme(largest: bool, s: StockSlices) -> tf.Tensor:

@@ -81,6 +81,15 @@ void Run(Of<Kind::kClipByNorm>, S& s) {
   Rescale(s, [&](auto& z) { return Clipper(z).FactorFor(s, z); });
 }
 
+// y = x * factor, for a float64 factor that need not fit the dtype of x.
+template <typename S>
+void Run(Of<Kind::kRescale>, S& s) {
+  Rescale(s, [&](auto& z) {
+    using N = decltype(z.count);
+    return FactorOf<N>(s.arithmetic, z.per_slice[0], 1, 0);
+  });
+}
+
 // Writes the gradient of a Limiter with respect to x:
 //
 //   dx = (g - x (x . g) / |x|^2) * length / |x|   above the threshold,

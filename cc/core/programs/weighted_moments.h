@@ -44,9 +44,10 @@ struct WeightedGaps : WeightedStage {
 };
 
 // Sets z.total to W, z.mean to the weighted mean of d, and z.squares to its
-// variance. The centre is the forward op's mean. Rounding has left that no
-// further from the true mean than any element is, so the variance cancels by
-// one bit at most.
+// variance. The centre is the forward op's mean. Once that is correctly
+// rounded, it is no further from the true mean than any element is, so the
+// variance cancels by one bit at most. A float64 mean may be a few ulp off, and
+// is corrected first.
 template <typename S>
 void MeasureWeighted(S& s) {
   s.Update([](auto& z) { z.x_scale = 1; });
@@ -56,13 +57,19 @@ void MeasureWeighted(S& s) {
     });
   }
   s.Update([](auto& z) { z.centre = Fence(z.per_slice[0] * z.x_scale); });
-  s.Sum(
-      WeightedGaps(), [](auto& z) { return Pack(z.x_scale, z.centre); },
-      [](auto& z, const auto& sums) {
-        z.total = sums[0];
-        z.mean = sums[1] * InverseOrZero(z.total);
-        z.squares = sums[2] * InverseOrZero(z.total) - z.mean * z.mean;
-      });
+  const auto sum_gaps = [&] {
+    s.Sum(
+        WeightedGaps(), [](auto& z) { return Pack(z.x_scale, z.centre); },
+        [](auto& z, const auto& sums) {
+          z.total = sums[0];
+          z.mean = sums[1] * InverseOrZero(z.total);
+          z.squares = sums[2] * InverseOrZero(z.total) - z.mean * z.mean;
+        });
+  };
+  sum_gaps();
+  if (!s.arithmetic.precise) return;
+  s.Update([](auto& z) { z.centre = Fence(z.centre + z.mean); });
+  sum_gaps();
 }
 
 // The coefficients of both gradients: those of d, 1 / x_scale, g / W and h / W.

@@ -114,7 +114,7 @@ inline BagKernel ChooseBagKernel(DType table) {
   VisitPart(table, [&](auto part) {
     if constexpr (!std::is_integral_v<decltype(part)>) {
       using Loops = BagLoops<decltype(part)>;
-      kernel = {Loops::Fold, Loops::Dots};
+      kernel = {Loops::Fold, Loops::Dots, SumOfSquares};
     }
   });
   return kernel;

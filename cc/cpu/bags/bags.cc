@@ -56,6 +56,10 @@ class BagWorker {
   bool Combine(int64_t bag, int64_t end) {
     while (bag < end) {
       const int64_t* const splits = runs_.splits + bag;
+      if (problem_.measures && splits[1] == splits[0]) {
+        ++bag;
+        continue;
+      }
       int64_t count = 0;
       while (count < std::min(most_bags_, end - bag) &&
              splits[count + 1] - splits[0] <= most_entries_) {
@@ -64,17 +68,26 @@ class BagWorker {
       if (!(count > 0 ? FoldShort(bag, count) : FoldLong(bag))) return false;
       count = std::max<int64_t>(count, 1);
       for (int64_t b = 0; b < count; ++b) Mend(bag + b, b);
-      backend_.narrow(problem_.result,
-                      reinterpret_cast<const char*>(sums_.data()), false,
-                      count * width_,
-                      static_cast<char*>(problem_.output) +
-                          bag * width_ * SizeOf(problem_.result));
+      Write(bag, count);
       bag += count;
     }
     return true;
   }
 
+  // The sum of the squares of the results so far, if the problem measures them.
+  double measure() const { return measure_.Value(); }
+
  private:
+  void Write(int64_t first, int64_t count) {
+    const char* const sums = reinterpret_cast<const char*>(sums_.data());
+    if (!problem_.measures) {
+      return backend_.narrow(problem_.result, sums, false, count * width_,
+                             static_cast<char*>(problem_.output) +
+                                 first * width_ * SizeOf(problem_.result));
+    }
+    measure_.Add(kernel_.squares(sums_.data(), count * width_));
+  }
+
   double WeightAt(int64_t place) const {
     const int64_t e = runs_.order ? runs_.order[place] : place;
     return problem_.weight_type == DType::kFloat32
@@ -104,7 +117,8 @@ class BagWorker {
     }
   }
 
-  // No row is being fetched while this runs, so its loop has no branch. The
+  // No row is being fetched while this runs, so its loop has no branch that
+  // depends on the data. The
   // rows that are only prefetched belong to later bags, and are checked too.
   template <typename Id>
   bool FindRows(Range places) {
@@ -119,7 +133,7 @@ class BagWorker {
         std::min(wanted, runs_.splits[problem_.groups.segments] - places.begin);
     uint64_t largest = 0;
     EachEntry({places.begin, there}, [&](int64_t i, int64_t entry) {
-      const uint64_t id = ids[entry];
+      const uint64_t id = ids ? ids[entry] : entry;
       largest = std::max(largest, id);
       rows[i] = reinterpret_cast<const char*>(table + id * bytes);
     });
@@ -228,6 +242,7 @@ class BagWorker {
   std::vector<int64_t> bounds_;
   std::vector<double> divisors_;
   std::vector<double> sums_;
+  ScalarTotal measure_;
 };
 
 // How a problem with so many rows to read or write is shared among threads.
@@ -268,17 +283,21 @@ const char* Compute(const Backend& backend, const BagProblem& problem,
              runs.splits[groups.segments] - runs.splits[0] < groups.rows) {
     return kNoSuchBag;
   }
-  if (problem.width == 0) return nullptr;
+  std::vector<double> measures(problem.width > 0 ? sharing.tasks : 0);
   std::atomic<bool> found{true};
-  ParallelFor(sharing.threads, sharing.tasks, [&](int64_t task) {
+  ParallelFor(sharing.threads, measures.size(), [&](int64_t task) {
     const auto start = [&](int64_t t) {
       return SegmentAt(runs, groups.segments, t * sharing.rows_of_task);
     };
-    if (!BagWorker(backend, problem, tuning, runs)
-             .Combine(start(task), start(task + 1))) {
-      found = false;
-    }
+    BagWorker worker(backend, problem, tuning, runs);
+    if (!worker.Combine(start(task), start(task + 1))) found = false;
+    measures[task] = worker.measure();
   });
+  if (problem.measures) {
+    ScalarTotal total;
+    for (const double measure : measures) total.Add(measure);
+    *static_cast<double*>(problem.output) = std::sqrt(total.Value());
+  }
   return found ? nullptr : kNoSuchRow;
 }
 

@@ -5,8 +5,8 @@
 
 #include <array>
 
+#include "cc/core/large_array.h"
 #include "cc/core/programs/all.h"
-#include "cc/cpu/large_array.h"
 #include "cc/cpu/map/stage_loops.h"
 
 namespace tro::cpu::TRO_ISA {

@@ -5,10 +5,16 @@
 #ifndef TRO_CC_CPU_PAIRS_PAIR_LOOPS_H_
 #define TRO_CC_CPU_PAIRS_PAIR_LOOPS_H_
 
+#include "cc/cpu/accumulators/cosine.h"
 #include "cc/cpu/accumulators/distances.h"
 #include "cc/cpu/reduce/state_loops.h"
+#include "cc/cpu/simd/totals.h"
 
 namespace tro::cpu::TRO_ISA {
+
+TRO_INLINE int64_t PanelOffset(const Pairs& pairs, int64_t lane) {
+  return lane / kPanelUnit * kPanelUnit * pairs.depth + lane % kPanelUnit;
+}
 
 template <typename A, typename D>
 struct PairLoops {
@@ -17,10 +23,6 @@ struct PairLoops {
   // The vectors of panel points that are worked on at once. With a larger
   // state, two would not fit the registers.
   static constexpr int C = kFields<typename A::State> == 1 ? 2 : 1;
-
-  static TRO_INLINE int64_t PanelOffset(const Pairs& pairs, int64_t lane) {
-    return lane / kPanelUnit * kPanelUnit * pairs.depth + lane % kPanelUnit;
-  }
 
   // Coordinate k of vector c of a group's panel points, less that of its
   // point r.
@@ -123,9 +125,70 @@ struct PairLoops {
       D::kSharesTies ? CountTies : nullptr, Differentiate};
 };
 
+// Gives each pair the state of the accumulator Cosine. A sum of squares belongs
+// to one point, so only the dot products, which are a matrix product, take work
+// for each pair.
+struct CosineLoops {
+  static constexpr int N = kLanes<Doubles>;
+  static constexpr int C = kUnrollsLoops ? 2 : 1;
+  // AVX-512 has the registers for twice as many sums.
+  static constexpr int kRows = N == 8 ? 2 * kPairRows : kPairRows;
+
+  // Inlined, it would share its registers with the addresses of the states.
+  template <int R>
+  [[gnu::noinline]] static void Multiply(const double* panel,
+                                         const double* points, int64_t depth,
+                                         Doubles* products) {
+    Doubles dots[R * C] = {};
+    for (int64_t k = 0; k < depth; ++k) {
+      Unroll<R * C>([&](int i) TRO_LAMBDA {
+        dots[i] = MulAdd(Load<Doubles>(panel + k * kPanelUnit + i % C * N),
+                         Splat(points[i / C * depth + k]), dots[i]);
+      });
+    }
+    Unroll<R * C>([&](int i) TRO_LAMBDA { products[i] = dots[i]; });
+  }
+
+  static void Fold(const Spec&, const Pairs& given, States out) {
+    const Pairs pairs = given;
+    double of_rows[kPairTile];
+    for (int64_t row = 0; row < pairs.rows; ++row) {
+      of_rows[row] =
+          SumOfSquares(pairs.points + row * pairs.depth, pairs.depth);
+    }
+    for (int64_t lane = 0; lane < pairs.width; lane += C * N) {
+      const double* const panel = pairs.panel + PanelOffset(pairs, lane);
+      Doubles of_lanes[C] = {};
+      for (int64_t k = 0; k < pairs.depth; ++k) {
+        Unroll<C>([&](int c) TRO_LAMBDA {
+          const Doubles x = Load<Doubles>(panel + k * kPanelUnit + c * N);
+          of_lanes[c] = MulAdd(x, x, of_lanes[c]);
+        });
+      }
+      Doubles dots[kPairTile * C];
+      for (int64_t row = 0; row < pairs.rows; row += kRows) {
+        (row + kRows <= pairs.rows
+             ? Multiply<kRows>
+             : Multiply<kPairRows>)(panel, pairs.points + row * pairs.depth,
+                                    pairs.depth, dots + row * C);
+      }
+      for (int64_t row = 0; row < pairs.rows; ++row) {
+        Unroll<C>([&](int c) TRO_LAMBDA {
+          StateLoops<Cosine>::Put(
+              {of_lanes[c], Splat(of_rows[row]), dots[row * C + c]}, out,
+              row * pairs.width + lane + c * N);
+        });
+      }
+    }
+  }
+};
+
 template <Kind kKind>
 PairKernel PairKernelOf(const Spec& spec) {
-  if constexpr (InfoOf(kKind).Has(kMeasuresDistance)) {
+  if constexpr (InfoOf(kKind).Has(kMeasuresAngle)) {
+    return {CosineLoops::Fold, StateLoops<Cosine>::Merge,
+            StateLoops<Cosine>::Finish, nullptr, nullptr};
+  } else if constexpr (InfoOf(kKind).Has(kMeasuresDistance)) {
     return ChooseDistance<PairLoops>(Of<kKind>(), spec);
   } else {
     return {};

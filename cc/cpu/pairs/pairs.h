@@ -1,8 +1,12 @@
-// The pairs traversal: the distance from each point of one set to each of
-// another, or its gradient, a tile of pairs at a time. No difference is stored.
+// The pairs traversal: the distance or the cosine from each point of one set to
+// each of another, or the distance's gradient, a tile of pairs at a time. No
+// difference is stored.
 
 #ifndef TRO_CC_CPU_PAIRS_PAIRS_H_
 #define TRO_CC_CPU_PAIRS_PAIRS_H_
+
+#include <optional>
+#include <vector>
 
 #include "cc/cpu/api.h"
 #include "cc/cpu/backend.h"
@@ -13,6 +17,11 @@ namespace tro::cpu {
 // Returns null, and may throw std::bad_alloc.
 const char* Compute(const Backend& backend, const PairProblem& problem,
                     const Tuning& tuning, const Executor& executor);
+
+// Returns the problem as one of pairs, if it is the cosine of each narrow point
+// of one set with each of another. The result points into `batch`.
+std::optional<PairProblem> AsPairs(const Problem& problem,
+                                   std::vector<Axis>& batch);
 
 }  // namespace tro::cpu
 

@@ -13,17 +13,6 @@
 namespace tro::cpu {
 namespace {
 
-// The rows, cut into pieces for the threads.
-struct Chunks {
-  Chunks(int64_t rows, const Tuning& tuning)
-      : rows(rows),
-        count(std::clamp<int64_t>(rows / tuning.task_elements, 1, kIdChunks)) {}
-  int64_t begin(int64_t chunk) const { return rows * chunk / count; }
-
-  int64_t rows;
-  int64_t count;
-};
-
 // A reader gives each row's segment: -1 or `segments` for a dropped row, and
 // kBroken for one that rules out reading the rows in place.
 constexpr int64_t kBroken = -2;
@@ -205,13 +194,7 @@ class Sorter {
       if (!Count(c)) too_large = true;
     });
     if (too_large && !groups_.drops) return kIdTooLarge;
-    std::vector<int64_t> starts = {0};
-    for (int64_t b = 0, place = 0; b < buckets_; ++b) {
-      for (int64_t c = 0; c < chunks_.count; ++c) {
-        place += std::exchange(cursors_[c * buckets_ + b], place);
-      }
-      starts.push_back(place);
-    }
+    const std::vector<int64_t> starts = chunks_.PlaceBuckets(cursors_);
     ParallelFor(executor, chunks_.count, [&](int64_t c) {
       shift_ > 0 ? Deal<true>(c) : Deal<false>(c);
     });
@@ -263,8 +246,14 @@ class Sorter {
       Item item = r;
       if (input != nullptr)
         std::memcpy(&item, input + r * sizeof item, sizeof item);
+      // Too many streams are written for the hardware to follow.
+      __builtin_prefetch(reinterpret_cast<char*>(items + place) + kCacheLine,
+                         1);
       items[place] = item;
-      if (kToBuckets) low_bits[place] = id & ((1 << shift) - 1);
+      if (!kToBuckets) continue;
+      __builtin_prefetch(reinterpret_cast<char*>(low_bits + place) + kCacheLine,
+                         1);
+      low_bits[place] = id & ((1 << shift) - 1);
     }
   }
 
@@ -338,6 +327,18 @@ bool FindCellsOf(const void* given, Range rows, Id segments, uint32_t* cells) {
 }
 
 }  // namespace
+
+std::vector<int64_t> Chunks::PlaceBuckets(std::vector<int64_t>& counts) const {
+  const int64_t buckets = counts.size() / count;
+  std::vector<int64_t> starts = {0};
+  for (int64_t b = 0, place = 0; b < buckets; ++b) {
+    for (int64_t c = 0; c < count; ++c) {
+      place += std::exchange(counts[c * buckets + b], place);
+    }
+    starts.push_back(place);
+  }
+  return starts;
+}
 
 bool RepaysTables(const Groups& groups) {
   return groups.grouping == Grouping::kIds && groups.segments < INT32_MAX &&

@@ -4,14 +4,32 @@
 #ifndef TRO_CC_CPU_SEGMENTS_RUNS_H_
 #define TRO_CC_CPU_SEGMENTS_RUNS_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
 
+#include "cc/core/large_array.h"
 #include "cc/cpu/api.h"
-#include "cc/cpu/large_array.h"
 #include "cc/cpu/space.h"
 #include "cc/cpu/tuning.h"
 
 namespace tro::cpu {
+
+// The rows, cut into pieces for the threads.
+struct Chunks {
+  Chunks(int64_t rows, const Tuning& tuning)
+      : rows(rows),
+        count(std::clamp<int64_t>(rows / tuning.task_elements, 1, kIdChunks)) {}
+  int64_t begin(int64_t chunk) const { return rows * chunk / count; }
+
+  // For a stable partition into buckets. `counts` has each chunk's rows in each
+  // bucket, and gets the place of the first of them. Returns the place at which
+  // each bucket starts, and then the end of the last.
+  std::vector<int64_t> PlaceBuckets(std::vector<int64_t>& counts) const;
+
+  int64_t rows;
+  int64_t count;
+};
 
 struct Runs {
   // Segment s has the rows from splits[s] to splits[s + 1]. If they are the
@@ -25,6 +43,40 @@ struct Runs {
 
   LargeArray<int64_t> own_splits;
   LargeArray<char> sorted;
+};
+
+// Finds the rows of a matrix in the order of the runs.
+class RowFinder {
+ public:
+  // The caller reads or writes `bytes` from the start of each row.
+  RowFinder(const Runs& runs, int64_t segments, const char* rows,
+            int64_t stride, int64_t bytes)
+      : rows_(rows),
+        stride_(stride),
+        order_(runs.order),
+        last_(runs.splits[segments] - 1),
+        fetched_(std::min(bytes, kPrefetchBytes)),
+        ahead_(kPrefetchRowLines / (fetched_ / kCacheLine + 1)) {}
+
+  // Returns the offset of the row at this place, and prefetches a later one.
+  int64_t operator()(int64_t place) const {
+    if (order_ == nullptr) return place * stride_;
+    const char* later =
+        rows_ + order_[std::min(place + ahead_, last_)] * stride_;
+    for (int64_t at = 0; at < fetched_; at += kCacheLine)
+      __builtin_prefetch(later + at);
+    // A row need not be aligned, so its last byte may be on one more line.
+    __builtin_prefetch(later + fetched_ - 1);
+    return order_[place] * stride_;
+  }
+
+ private:
+  const char* const rows_;
+  const int64_t stride_;
+  const int64_t* const order_;
+  const int64_t last_;
+  const int64_t fetched_;
+  const int64_t ahead_;
 };
 
 // Returns null or an error. Without `may_sort`, ids that are out of order give

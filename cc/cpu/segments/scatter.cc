@@ -5,8 +5,8 @@
 #include <cstring>
 #include <vector>
 
+#include "cc/core/large_array.h"
 #include "cc/core/numbers.h"
-#include "cc/cpu/large_array.h"
 #include "cc/cpu/parallel.h"
 #include "cc/cpu/reduce/plan.h"
 #include "cc/cpu/reduce/states.h"

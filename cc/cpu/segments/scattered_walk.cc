@@ -4,7 +4,7 @@
 #include <atomic>
 #include <vector>
 
-#include "cc/cpu/large_array.h"
+#include "cc/core/large_array.h"
 #include "cc/cpu/map/totals.h"
 #include "cc/cpu/parallel.h"
 #include "cc/cpu/segments/mixed.h"

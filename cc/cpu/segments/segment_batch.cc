@@ -72,18 +72,10 @@ void SegmentBatch::Stage(char* matrix, char* buffer) const {
   }
   const int64_t stride = problem_.width * bytes_;
   const int64_t size = columns_.size * bytes_;
-  const int64_t end = runs_.splits[problem_.groups.segments];
   matrix += columns_.begin * bytes_;
+  const RowFinder find(runs_, problem_.groups.segments, matrix, stride, size);
   for (int64_t r = 0; r < rows_.size; ++r, buffer += all_.width * bytes_) {
-    const int64_t place = rows_.begin + r;
-    if (order != nullptr && place + kPrefetchRows < end) {
-      const char* ahead = matrix + order[place + kPrefetchRows] * stride;
-      for (int64_t at = 0; at < std::min(size, kPrefetchBytes);
-           at += kCacheLine) {
-        __builtin_prefetch(ahead + at);
-      }
-    }
-    char* const row = matrix + (order ? order[place] : place) * stride;
+    char* const row = matrix + find(rows_.begin + r);
     std::memcpy(kBack ? row : buffer, kBack ? buffer : row, size);
   }
 }

@@ -278,21 +278,13 @@ class Worker {
       return tile;
     }
     const bool native = job_.form == Form::kNative && scale == 1;
-    const int64_t* const order = job_.runs.order;
-    if (native || order != nullptr) {
+    if (native || job_.runs.order != nullptr) {
       const int64_t bytes = columns.size * bytes_;
-      const int64_t end = job_.runs.splits[problem_.groups.segments];
+      const RowFinder find(job_.runs, problem_.groups.segments, first, stride,
+                           bytes);
       for (int64_t r = 0; r < rows.size; ++r) {
-        const int64_t place = rows.begin + r;
-        if (order != nullptr && place + kPrefetchRows < end) {
-          const char* ahead = first + order[place + kPrefetchRows] * stride;
-          for (int64_t at = 0; at < std::min(bytes, kPrefetchBytes);
-               at += kCacheLine) {
-            __builtin_prefetch(ahead + at);
-          }
-        }
-        std::memcpy(scratch_.gathered + r * bytes,
-                    first + (order ? order[place] : place) * stride, bytes);
+        std::memcpy(scratch_.gathered + r * bytes, first + find(rows.begin + r),
+                    bytes);
       }
       tile = {scratch_.gathered, rows.size, columns.size, bytes};
     }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cc/cpu/large_array.h"
+#include "cc/core/large_array.h"
 #include "cc/cpu/parallel.h"
 #include "cc/cpu/segments/runs.h"
 #include "cc/cpu/segments/segments.h"

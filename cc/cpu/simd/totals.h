@@ -67,6 +67,23 @@ template <bool kPrecise>
 using Total = std::conditional_t<kPrecise, CompensatedTotal<Doubles>,
                                  PlainTotal<Doubles>>;
 
+// For numbers in cache that were widened from 32 bits or fewer.
+inline double SumOfSquares(const double* x, int64_t size) {
+  constexpr int N = kLanes<Doubles>, kChains = 4;
+  Doubles totals[kChains] = {};
+  int64_t at = 0;
+  for (; at + kChains * N <= size; at += kChains * N) {
+    Unroll<kChains>([&](int u) TRO_LAMBDA {
+      const Doubles own = Load<Doubles>(x + at + u * N);
+      totals[u] = MulAdd(own, own, totals[u]);
+    });
+  }
+  double total = 0;
+  for (; at < size; ++at) total += x[at] * x[at];
+  for (int i = 0; i < kChains * N; ++i) total += totals[i / N][i % N];
+  return total;
+}
+
 }  // namespace tro::cpu::TRO_ISA
 
 #endif  // TRO_CC_CPU_SIMD_TOTALS_H_

@@ -3,9 +3,10 @@
 #ifndef TRO_CC_OPS_FAMILIES_ALL_H_
 #define TRO_CC_OPS_FAMILIES_ALL_H_
 
-#include "cc/ops/families/bags.h"
+#include "cc/ops/families/by_id/bags.h"
+#include "cc/ops/families/by_id/first_occurrence.h"
+#include "cc/ops/families/by_id/merged_norm.h"
 #include "cc/ops/families/check.h"
-#include "cc/ops/families/first_occurrence.h"
 #include "cc/ops/families/lists.h"
 #include "cc/ops/families/maps.h"
 #include "cc/ops/families/pairs.h"
@@ -39,6 +40,8 @@ inline FamilyCode CodeOf(Family family) {
       return {InferBagShapes, MakeCpuBagKernel};
     case Family::kRowDots:
       return {InferRowDotShapes, MakeCpuRowDotKernel};
+    case Family::kMergedNorm:
+      return {InferMergedNormShapes, MakeCpuMergedNormKernel};
     case Family::kFirstOccurrence:
       return {InferFirstOccurrenceShapes, MakeCpuFirstOccurrenceKernel};
     case Family::kCheck:

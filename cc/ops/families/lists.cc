@@ -19,7 +19,12 @@ class CpuListKernel : public EagerKernel {
       arrays[i].size = ctx->input(i).NumElements();
     std::vector<Dims> results = node().inputs.Select(Role::kElement, shapes);
     results.emplace_back();  // The norm.
-    TF_ASSIGN_OR_RETURN(const auto outputs, AllocateOutputs(ctx, results));
+    // Clipping is the last pass, so each tensor may be clipped where it lies.
+    std::vector<std::vector<int>> reusable;
+    for (const int i : node().inputs.FindAll(Role::kElement))
+      reusable.push_back({i});
+    TF_ASSIGN_OR_RETURN(const auto outputs,
+                        AllocateOutputs(ctx, results, reusable));
     return RunCpuKernel(BindList(signature_.spec, arrays, InputData(ctx).data(),
                                  outputs.data()),
                         ExecutorOf(*ctx->device()));

@@ -46,8 +46,8 @@ class CpuMapKernel : public EagerKernel {
     TF_ASSIGN_OR_RETURN(
         const auto outputs,
         AllocateOutputs(ctx, layout.outputs,
-                        may_overwrite ? inputs.FindAll(Role::kElement)
-                                      : std::vector<int>()));
+                        {may_overwrite ? inputs.FindAll(Role::kElement)
+                                       : std::vector<int>()}));
     return RunCpuKernel(
         BindMap(spec, layout.axes.data(), layout.axes.size(),
                 inputs.WithoutConstants(InputData(ctx)).data(), outputs.data()),

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <new>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "cc/ops/families/first_occurrence.h"
+#include "cc/core/large_array.h"
+#include "cc/ops/families/by_id/first_occurrence.h"
 #include "cc/ops/families/segments.h"
 
 namespace tro {
@@ -66,27 +68,6 @@ struct Work {
   const Executor& executor;
 };
 
-absl::StatusOr<std::vector<int32_t>> FirstsOf(const void* keys, int64_t rows,
-                                              int64_t columns) {
-  TF_RETURN_IF_ERROR(CheckKeysShape({rows, columns}));
-  std::vector<int32_t> firsts(rows);
-  TF_RETURN_IF_ERROR(FindFirstOccurrences(static_cast<const int64_t*>(keys),
-                                          rows, columns, firsts.data()));
-  return firsts;
-}
-
-// Groups whose ids are `firsts`, the position of each row's first occurrence.
-// There are as many segments as rows, and only those of first occurrences are
-// used.
-Groups GroupsOf(const std::vector<int32_t>& firsts) {
-  Groups groups{};
-  groups.grouping = Grouping::kIds;
-  groups.type = DType::kInt32;
-  groups.data = firsts.data();
-  groups.rows = groups.segments = firsts.size();
-  return groups;
-}
-
 // The kernels keep a state for each segment, used or not. So this renumbers the
 // ids by first occurrence, which leaves no more segments than rows.
 absl::Status RunOnUsedSegments(Work work) {
@@ -98,56 +79,63 @@ absl::Status RunOnUsedSegments(Work work) {
       return absl::InternalError(kIdTooLarge);
     }
   }
-  TF_ASSIGN_OR_RETURN(auto firsts, FirstsOf(ids.data(), given.rows, 1));
+  std::vector<int32_t> firsts(given.rows);
+  TF_RETURN_IF_ERROR(FindFirstOccurrences(ids.data(), given.rows, 1,
+                                          firsts.data(), work.executor)
+                         .status());
   for (int64_t r = 0; r < given.rows; ++r) {
     if (ids[r] < 0 || ids[r] >= given.segments) firsts[r] = -1;
   }
   std::vector<int64_t>().swap(ids);
-  work.groups() = GroupsOf(firsts);
+  work.groups() = GroupsOfFirsts(firsts.data(), given.rows);
   return work.Run();
 }
 
-// Each entry's place in the flat result.
-absl::StatusOr<std::vector<int64_t>> IdsOfEntries(
-    const Groups& groups, const std::vector<bool>& reduced) {
-  std::vector<int64_t> ids(groups.rows);
-  for (int64_t r = 0; r < groups.rows; ++r) {
-    const auto* index =
-        static_cast<const int64_t*>(groups.data) + r * groups.rank;
+// Writes each entry's place in the flat result.
+absl::Status FindIds(const Groups& groups, const std::vector<bool>& reduced,
+                     int64_t* ids, const Executor& executor) {
+  std::vector<int64_t> strides(groups.rank);
+  uint64_t stride = 1;  // Unsigned: it may wrap before a size of zero comes.
+  for (int64_t a = groups.rank - 1; a >= 0; --a) {
+    if (!reduced[a])
+      strides[a] = std::exchange(stride, stride * groups.sizes[a]);
+  }
+  const absl::Status status =
+      RunCpuKernel(IndexProblem{groups, strides.data(), ids}, executor);
+  const auto* index = static_cast<const int64_t*>(groups.data);
+  for (; status.message() == kNoSuchElement; index += groups.rank) {
     for (int64_t a = 0; a < groups.rank; ++a) {
-      if (index[a] < 0 || index[a] >= groups.sizes[a]) {
-        return Invalid(
-            "the sparse input has an index out of range, [",
-            absl::StrJoin(index, index + groups.rank, ","),
-            "]; each must be within [",
-            absl::StrJoin(groups.sizes, groups.sizes + groups.rank, ","), "]");
-      }
-      if (!reduced[a]) ids[r] = ids[r] * groups.sizes[a] + index[a];
+      if (index[a] >= 0 && index[a] < groups.sizes[a]) continue;
+      return Invalid(
+          "the sparse input has an index out of range, [",
+          absl::StrJoin(index, index + groups.rank, ","),
+          "]; each must be within [",
+          absl::StrJoin(groups.sizes, groups.sizes + groups.rank, ","), "]");
     }
   }
-  return ids;
+  return status;
 }
 
 // Adds up the entries at each index into the first of them, which alone keeps
 // its id, and runs the task on those totals. A map's result for the first entry
 // is then copied to its repeats.
-absl::Status RunOnTotals(Work work, const std::vector<int32_t>& firsts) {
+absl::Status RunOnTotals(Work work, const Groups& by_firsts) {
   const SegmentProblem given = work.task.problem;
   work.task = ForTotals(work.task);
   SegmentProblem& problem = work.task.problem;
   const DType type = problem.spec.input;
-  std::vector<char> totals(firsts.size() * SizeOf(type));
+  const LargeArray<char> totals(by_firsts.rows * SizeOf(type));
   SegmentProblem merge{};
   merge.spec = {Kind::kSum, given.spec.input, type,
                 BitsPerPart(given.spec.input), 0};
-  merge.groups = GroupsOf(firsts);
+  merge.groups = by_firsts;
   merge.width = 1;
   merge.input = given.input;
   problem.input = merge.outputs[0] = totals.data();
   TF_RETURN_IF_ERROR(RunCpuKernel(merge, work.executor));
   if (work.task.way == SegmentTask::kReduce) return work.Run();
 
-  std::vector<double> results(firsts.size());
+  std::vector<double> results(by_firsts.rows);
   problem.outputs[0] = results.data();
   TF_RETURN_IF_ERROR(work.Run());
   return RunCpuKernel(
@@ -159,17 +147,20 @@ absl::Status RunOnTotals(Work work, const std::vector<int32_t>& firsts) {
 // For entries in any order, which may be repeated or out of range.
 absl::Status RunOnAnyEntries(Work work, const std::vector<bool>& reduced) {
   const Groups given = work.groups();
-  TF_ASSIGN_OR_RETURN(auto ids, IdsOfEntries(given, reduced));
+  const LargeArray<int64_t> ids(given.rows);
+  TF_RETURN_IF_ERROR(FindIds(given, reduced, ids.data(), work.executor));
   work.groups().grouping = Grouping::kIds;
   work.groups().data = ids.data();
   if (!MergesRepeats(work.task)) return work.Run();
-  TF_ASSIGN_OR_RETURN(const auto firsts,
-                      FirstsOf(given.data, given.rows, given.rank));
-  bool repeats = false;
+  const LargeArray<int32_t> firsts(given.rows);
+  TF_ASSIGN_OR_RETURN(const int64_t repeats,
+                      FindFirstOccurrences(given.data, given.rows, given.rank,
+                                           firsts.data(), work.executor));
+  if (repeats == 0) return work.Run();
   for (int64_t r = 0; r < given.rows; ++r) {
-    if (firsts[r] != r) ids[r] = -1, repeats = true;
+    if (firsts.data()[r] != r) ids.data()[r] = -1;
   }
-  return repeats ? RunOnTotals(work, firsts) : work.Run();
+  return RunOnTotals(work, GroupsOfFirsts(firsts.data(), given.rows));
 }
 
 absl::Status RunOnEntries(Work work, absl::Span<const int64_t> axes) {

@@ -1,6 +1,6 @@
 #include "cc/ops/gpu/padding_kernel.h"
 
-#include "cc/ops/families/bags.h"
+#include "cc/ops/families/by_id/bags.h"
 #include "cc/ops/families/maps.h"
 #include "cc/ops/families/reductions.h"
 #include "cc/ops/families/scans.h"

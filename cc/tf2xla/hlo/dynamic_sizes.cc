@@ -46,6 +46,18 @@ XlaOp AtBounds(XlaOp x) {
   return x;
 }
 
+XlaOp ZeroPadded(XlaOp x) {
+  const Arrays sizes = SizesOf(x);
+  XlaOp y = AtBounds(x);
+  for (size_t a = 0; a < sizes.size(); ++a) {
+    if (!sizes[a].valid()) continue;
+    const XlaOp places = xla::Iota(
+        x.builder(), xla::ShapeUtil::MakeShape(xla::S32, DimsOf(y)), a);
+    y = xla::Select(xla::Lt(places, sizes[a]), y, Full(y, 0));
+  }
+  return y;
+}
+
 XlaOp Resized(XlaOp x, const std::vector<int64_t>& dims) {
   x = AtBounds(x);
   for (size_t a = 0; a < dims.size(); ++a) {

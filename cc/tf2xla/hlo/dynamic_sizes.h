@@ -25,7 +25,9 @@ bool AreStatic(const Arrays& arrays);
 
 // The array at its bounds, with arbitrary values in the padding.
 XlaOp AtBounds(XlaOp x);
-// The same, with its first axes cut, or padded with zeros, to these sizes.
+// The same, with zeros in the padding.
+XlaOp ZeroPadded(XlaOp x);
+// AtBounds, with its first axes cut, or padded with zeros, to these sizes.
 XlaOp Resized(XlaOp x, const std::vector<int64_t>& dims);
 // The array at its bounds, broadcast to `dims` as in NumPy.
 XlaOp BroadcastToBounds(XlaOp x, const std::vector<int64_t>& dims);

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <tuple>
 
-#include "cc/ops/families/bags.h"
+#include "cc/ops/families/by_id/bags.h"
 #include "cc/ops/gpu/padding_kernel.h"
 #include "cc/tf2xla/check_op.h"
 #include "cc/tf2xla/reductions/all.h"

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "cc/ops/families/first_occurrence.h"
+#include "cc/ops/families/by_id/first_occurrence.h"
 #include "cc/tf2xla/calls/choice.h"
 #include "cc/tf2xla/hlo/total.h"
 #include "cc/tf2xla/segments/segment_slices.h"
@@ -18,8 +18,9 @@ constexpr char kFirstOccurrenceTarget[] = "tro_first_occurrence";
 absl::Status RunFirstOccurrence(const void* const* operands,
                                 void* const* outputs) {
   const auto* dims = static_cast<const int64_t*>(operands[0]);
-  return FindFirstOccurrences(static_cast<const int64_t*>(operands[1]), dims[0],
-                              dims[1], static_cast<int32_t*>(outputs[0]));
+  return FindFirstOccurrences(operands[1], dims[0], dims[1], outputs[0],
+                              IntraOpThreads())
+      .status();
 }
 
 XlaOp Shifted(XlaOp x, int64_t by) {

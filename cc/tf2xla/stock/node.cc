@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "cc/ops/families/bags.h"
+#include "cc/ops/families/by_id/bags.h"
 #include "cc/tf2xla/check_op.h"
 #include "cc/tf2xla/hlo/total.h"
 #include "cc/tf2xla/segments/scatter.h"

@@ -3,7 +3,7 @@
 #include <limits>
 #include <numeric>
 
-#include "cc/ops/families/bags.h"
+#include "cc/ops/families/by_id/bags.h"
 #include "cc/tf2xla/hlo/total.h"
 #include "cc/tf2xla/segments/scatter.h"
 #include "cc/tf2xla/segments/sparse_indices.h"

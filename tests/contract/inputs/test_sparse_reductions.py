@@ -172,6 +172,14 @@ def test_bad_arguments():
         _ops.first_occurrence(tf.zeros(3, tf.int64))
 
 
+def test_keys_whose_hashes_collide_stay_apart(rng):
+    """Among so many keys, some in one bucket share all 32 bits of their hash."""
+    keys = rng.integers(0, 2**62, 2_000_000)
+    keys[1::7] = keys[:-1:7][::-1]
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    expect.equal(_ops.first_occurrence(keys[:, None]), firsts[places])
+
+
 @pytest.mark.sampled(5)
 @pytest.mark.parametrize(
     ("rows", "columns", "span"), [(0, 2, 3), (5, 0, 3), (300, 3, 5), (70_000, 2, 300)]

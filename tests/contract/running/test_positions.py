@@ -134,7 +134,7 @@ def test_the_form_for_export_and_batching(rng, row, dtype):
     ("x", "arguments", "error", "message"),
     [
         ([1j], {}, TypeError, "must be real"),
-        (1.0, {}, ValueError, "out of range"),
+        (1.0, {}, ValueError, "is a scalar"),
         ([1.0], {"axis": [0]}, TypeError, "must be an int"),
         ([1.0], {"output_type": tf.float32}, TypeError, "output_type"),
         ([1.0], {"output_type": "nonsense"}, TypeError, "output_type"),

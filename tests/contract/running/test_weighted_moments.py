@@ -102,6 +102,21 @@ def test_special_slices(dtype, kernel_mode):
     expect.equal(variance, [0, 0, 0, np.nan, np.inf, 2.25], nan=True)
 
 
+@pytest.mark.parametrize(("dtype", "value"), [("float32", 1e30), ("float64", 1e300)])
+def test_large_equal_elements_have_no_slope(rng, dtype, value, kernel_mode):
+    def slopes(x, w):
+        def variance(x, w):
+            return tro.weighted_moments(x, [1], w)[1]
+
+        return derivatives.pulled_back(variance, [x, w], tf.ones([9], dtype))[1]
+
+    for length in (5, 301):
+        x, w = np.full((9, length), value, dtype), rng.random((9, length), dtype)
+        expect.equal(modes.run(kernel_mode, slopes, x, w), np.zeros((2, *x.shape)))
+    with tro.stock_ops():
+        expect.equal(modes.run("eager", slopes, x, w), np.zeros((2, *x.shape)))
+
+
 def test_an_unused_variance_does_not_spoil_the_gradient(mode):
     def mean(x):
         return tro.weighted_moments(x, [0], [1.0, 3.0])[0]

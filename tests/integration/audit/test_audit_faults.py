@@ -75,6 +75,12 @@ FAULTS = {
         "stalled sum",
         None,
     ),
+    "gradient of a masked running logsumexp": (
+        slope(lambda x: tf.math.cumulative_logsumexp(x)),
+        f32([-1e9, -1e9]),
+        "cancellation",
+        None,
+    ),
     "position of a NaN": (
         lambda x: tf.argmax(x),
         f32([1, 2, np.nan]),

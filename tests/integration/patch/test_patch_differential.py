@@ -319,7 +319,7 @@ def as_arrays(value, rounded_to=None):
         return as_arrays(tf.cast(value, tf.float64).to_tensor(np.nan), rounded_to)
     if isinstance(value, tf.SparseTensor):
         return as_arrays(tf.sparse.to_dense(value), rounded_to)
-    if value is None or isinstance(value, (str, range)):
+    if value is None or isinstance(value, (str, range, tf.DType)):
         return value
     if isinstance(value, list):  # TensorFlow makes float32 of Python's floats.
         value = np.asarray(value, np.float32)

@@ -1,18 +1,9 @@
-#include "cc/ops/families/bags.h"
+#include "cc/ops/families/by_id/bags.h"
 
 #include <string>
 
 namespace tro {
 namespace {
-
-// The elements in each row of a table.
-absl::StatusOr<int64_t> RowWidth(const Dims& table) {
-  if (table.empty()) return Invalid("a table must have an axis of rows");
-  tf::TensorShape row;
-  TF_RETURN_IF_ERROR(
-      tf::TensorShape::BuildTensorShape(WithRows(1, table), &row));
-  return row.num_elements();
-}
 
 class CpuBagKernel : public EagerKernel {
  public:
@@ -60,6 +51,14 @@ class CpuRowDotKernel : public EagerKernel {
 };
 
 }  // namespace
+
+absl::StatusOr<int64_t> RowWidth(const Dims& table) {
+  if (table.empty()) return Invalid("a table must have an axis of rows");
+  tf::TensorShape row;
+  TF_RETURN_IF_ERROR(
+      tf::TensorShape::BuildTensorShape(WithRows(1, table), &row));
+  return row.num_elements();
+}
 
 BagPorts::BagPorts(const Node& node)
     : table(node.inputs.Find(Role::kTable)),

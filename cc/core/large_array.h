@@ -1,5 +1,5 @@
-#ifndef TRO_CC_CPU_LARGE_ARRAY_H_
-#define TRO_CC_CPU_LARGE_ARRAY_H_
+#ifndef TRO_CC_CORE_LARGE_ARRAY_H_
+#define TRO_CC_CORE_LARGE_ARRAY_H_
 
 #include <sys/mman.h>
 
@@ -8,7 +8,7 @@
 #include <memory>
 #include <new>
 
-namespace tro::cpu {
+namespace tro {
 
 // Scratch that is left uninitialized. It asks for huge pages, since faulting in
 // small ones takes longer than filling them does.
@@ -36,6 +36,6 @@ class LargeArray {
   std::unique_ptr<T, Free> data_;
 };
 
-}  // namespace tro::cpu
+}  // namespace tro
 
-#endif  // TRO_CC_CPU_LARGE_ARRAY_H_
+#endif  // TRO_CC_CORE_LARGE_ARRAY_H_

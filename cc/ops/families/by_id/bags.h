@@ -1,8 +1,8 @@
 // The families of ops that look rows up by id: bags, and dot products of rows.
 // Their shape functions and all their kernels share the checks here.
 
-#ifndef TRO_CC_OPS_FAMILIES_BAGS_H_
-#define TRO_CC_OPS_FAMILIES_BAGS_H_
+#ifndef TRO_CC_OPS_FAMILIES_BY_ID_BAGS_H_
+#define TRO_CC_OPS_FAMILIES_BY_ID_BAGS_H_
 
 #include <vector>
 
@@ -34,6 +34,9 @@ absl::StatusOr<BagProblem> SizeBagProblem(BagProblem signature,
                                           const tf::Tensor& count,
                                           const tf::Tensor& max_norm);
 
+// The elements in each row of a table.
+absl::StatusOr<int64_t> RowWidth(const Dims& table);
+
 // The shape of an array with `rows` rows like those of the table.
 inline Dims WithRows(int64_t rows, Dims table) {
   table[0] = rows;
@@ -58,4 +61,4 @@ tf::OpKernel* MakeCpuRowDotKernel(tf::OpKernelConstruction* ctx);
 
 }  // namespace tro
 
-#endif  // TRO_CC_OPS_FAMILIES_BAGS_H_
+#endif  // TRO_CC_OPS_FAMILIES_BY_ID_BAGS_H_
