@@ -52,7 +52,6 @@ NET_GROUPS = {
     "in cache",
     "family",
     "running floors",
-    "sweep",
 }
 """In these, each contender's time is less that of an empty call of its own."""
 

@@ -113,7 +113,7 @@ def _build(
     megabytes = _MEGABYTES / (8 if "logsumexp" in name else 1)
     arrays = arrays_for(name, megabytes, dtype)
     tensors = list(map(tf.constant, arrays))
-    calls = {}
+    calls: dict[str, Call] = {}
     for who, fn in [("ours", function.ours), ("stock", function.stock)]:
 
         def along(x: tf.Tensor, *rest: tf.Tensor, fn: Fn = fn) -> Any:
@@ -124,8 +124,8 @@ def _build(
         )
     if differentiates:
         return calls, None
-    if function.jax and (jax := contenders.optional("jax")):
-        calls["jax"] = contenders.jax_jit(lambda x: function.jax(jax, x, axis), arrays)
+    if (peer := function.jax) and (jax := contenders.optional("jax")):
+        calls["jax"] = contenders.jax_jit(lambda x: peer(jax, x, axis), arrays)
     if function.torch and (torch := contenders.optional("torch")):
         x = contenders.to_torch(arrays[0])
         calls["torch"] = functools.partial(function.torch, torch, x, axis)

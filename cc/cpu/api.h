@@ -304,6 +304,8 @@ struct IndexProblem {
 struct Lookup {
   const void* table;
   int64_t rows;
+  // For a BagProblem this may be null. The entries are then the table's rows in
+  // order, and its groups follow the rules of a SegmentProblem.
   const void* ids;
   DType type;     // A real float.
   DType id_type;  // Int32 or int64.
@@ -333,9 +335,8 @@ struct BagProblem {
   DType weight_type;    // Float32 or float64.
   DType result;
   void* output;  // [bags, width]
-  // If this is set, the entries are the table's rows in order, with no ids. The
-  // output is then one float64: the Euclidean norm of all the bags' sums, which
-  // are never stored. The table must have 32 bits or fewer.
+  // If this is set, the output is one float64: the Euclidean norm of all the
+  // bags' sums, which are never stored. The table must have 32 bits or fewer.
   int64_t measures;
 };
 

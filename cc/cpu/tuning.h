@@ -272,6 +272,11 @@ inline constexpr int64_t kSpreadTaskRows = 1024;
 
 // A tile of bags has up to this many float64 sums, unless one bag has more.
 inline constexpr int64_t kBagSums = 4096;
+// Segments are summed as bags if their rows have at least kMinBagWidth
+// elements, and they have at most kMaxMeanBag rows in the mean. One thread sums
+// a bag.
+inline constexpr int64_t kMinBagWidth = 8;
+inline constexpr int64_t kMaxMeanBag = 256;
 // Waiting for an entry's row costs as much as adding this many elements.
 inline constexpr int64_t kLookupElements = 16;
 

@@ -36,6 +36,7 @@ inline std::atomic<const InstructionSet*> current{
     &SupportedInstructionSets().back()};
 inline std::atomic<int64_t> calls{0};
 
+// Gives the problem to the traversal that suits it.
 template <typename P>
 const char* Compute(const P& problem, const cpu::Tuning& tuning,
                     const Executor& executor) try {
@@ -47,6 +48,10 @@ const char* Compute(const P& problem, const cpu::Tuning& tuning,
       return cpu::Compute(backend, *pairs, tuning, executor);
     return cpu::Reduction(backend, problem, tuning).Compute(executor);
   } else {
+    if constexpr (std::is_same_v<P, SegmentProblem>) {
+      if (const auto bags = cpu::AsBags(problem))
+        return cpu::Compute(backend, *bags, tuning, executor);
+    }
     return cpu::Compute(backend, problem, tuning, executor);
   }
 } catch (const std::bad_alloc&) {

@@ -57,6 +57,21 @@ def test_every_way_through_memory(row, rng):
             segments.check(row, run(row, x, ids, count), x, ids, count, "eager")
 
 
+@pytest.mark.usefixtures("_every_instruction_set")
+@pytest.mark.parametrize("dtype", oracle.FLOATS)
+def test_sums_of_wide_rows_are_taken_as_bags(dtype, rng):
+    row = BY_NAME["sum"]
+    for width, order in itertools.product([8, 27, 130], ["sorted", "any"]):
+        x = oracle.sample(rng, (3000, width), dtype)
+        ids = segments.draw_ids(rng, 3000, 200, order)
+        ids[1000:2500] = ids[1000]  # One bag takes several tiles.
+        got = run(row, x, ids, 200, sizes=SMALL, threads=3)
+        segments.check(row, got, x, ids, 200, "eager")
+        expect.equal(run(row, x, ids, 200, sizes=SMALL).view("u1"), got.view("u1"))
+    with pytest.raises(ValueError, match="too large"):
+        run(row, x, ids + 200, 200)
+
+
 @pytest.mark.parametrize("width", [1, 5, 511, 512, 513, 1100])
 @pytest.mark.parametrize("name", ["sum", "variance", "logsumexp"])
 def test_runs_and_widths_at_every_boundary(name, width, rng):

@@ -178,29 +178,42 @@ def clip_rows(
     `limit` broadcasts against the stored rows.
     """
     _arguments.check_broadcasts(limit, t.values, "clip_norm")
-    if not wide.is_double(t.dtype):
-        return _clip_rows(t, limit, axes)
+    x, is_double = t.values, wide.is_double(t.dtype)
+    if axes is None and limit.shape.rank == 0 and x.dtype.is_floating:
+        measured, limit = t, wide.widen(limit)
+        if is_double:  # Only the ratio of the limit to the norm matters.
+            shrink = _shrink_for_totals(x)
+            measured = with_values(t, scaling.opaque(x * shrink))
+            limit = wide.rescale(limit, shrink)
+        dtype = tf.float64 if is_double else tf.float32
+        (clipped,), _ = _ops.clip_together(
+            [indexed_slices.measured(measured)], [x], limit, dtype, 1
+        )
+        return with_values(t, clipped)
+    if not is_double:
+        return _clip_rows_plainly(t, limit, axes)
     # The sum of the rows at one index may overflow float64. If so, scale the rows and
     # the limit down together, and the result back up.
-    finite = tf.stop_gradient(wide.where(wide.is_finite(t.values), t.values))
+    finite = tf.stop_gradient(wide.where(wide.is_finite(x), x))
     totals = indexed_slices.merged_values(with_values(t, finite))
     fits = tf.reduce_all(wide.is_finite(totals))
     shrink = wide.where(fits, _ops.double(1.0), scaling.SHRINK)
-    small = with_values(t, wide.rescale(t.values, shrink))
-    clipped = _clip_rows(small, wide.rescale(wide.widen(limit), shrink), axes)
+    small = with_values(t, wide.rescale(x, shrink))
+    clipped = _clip_rows_plainly(small, wide.rescale(wide.widen(limit), shrink), axes)
     return with_values(t, wide.unscale(clipped.values, shrink))
 
 
-def _clip_rows(
+def _shrink_for_totals(rows: tf.Tensor) -> tf.Tensor:
+    """A power of two at which no sum of float64 rows overflows; if possible, 1."""
+    peak = _ops.ABS_MAX(tf.stop_gradient(rows), _arguments.axes(None, rows))
+    count = 4 * tf.cast(tf.shape(rows)[0], tf.float64)
+    return tf.where(peak * count < math.inf, _ops.double(1.0), scaling.to_one(count))
+
+
+def _clip_rows_plainly(
     t: tf.IndexedSlices, limit: tf.Tensor, axes: Axes | None
 ) -> tf.IndexedSlices:
     x = t.values
-    if axes is None and limit.shape.rank == 0 and x.dtype.is_floating:
-        dtype = tf.float64 if wide.is_double(x.dtype) else tf.float32
-        (clipped,), _ = _ops.clip_together(
-            [indexed_slices.measured(t)], [x], wide.widen(limit), dtype, 1
-        )
-        return with_values(t, clipped)
     widened = wide.widen(x)
     ids = indexed_slices.first_rows(t)
     merged = Normed.of(

@@ -263,6 +263,33 @@ struct Sharing {
 
 }  // namespace
 
+std::optional<BagProblem> AsBags(const SegmentProblem& problem) {
+  const Spec& spec = problem.spec;
+  const OpInfo& op = InfoOf(spec.kind);
+  const Groups& groups = problem.groups;
+  const bool empty_is_zero =
+      problem.has_empty ? problem.empty == 0 : !op.Has(kAverages);
+  const bool is_accurate =
+      spec.accuracy_bits <= 32 || spec.input == DType::kFloat64;
+  if (!op.Has(kLinear) || !empty_is_zero || !is_accurate ||
+      !IsRealFloat(spec.input) || !IsRealFloat(spec.result) ||
+      groups.grouping == Grouping::kIndices || problem.length > 0 ||
+      problem.width < kMinBagWidth || problem.width > kBagSums ||
+      groups.rows / kMaxMeanBag > groups.segments) {
+    return std::nullopt;
+  }
+  BagProblem bags{};
+  bags.lookup = {problem.input, groups.rows, nullptr, spec.input,
+                 DType::kInt64};
+  bags.groups = groups;
+  bags.width = problem.width;
+  bags.combiner = op.Has(kAverages) ? Combiner::kMean : Combiner::kSum;
+  bags.max_norm = HUGE_VAL;
+  bags.result = spec.result;
+  bags.output = problem.outputs[0];
+  return bags;
+}
+
 const char* Compute(const Backend& backend, const BagProblem& problem,
                     const Tuning& tuning, const Executor& executor) {
   const Groups& groups = problem.groups;
@@ -272,14 +299,15 @@ const char* Compute(const Backend& backend, const BagProblem& problem,
   }
   const Sharing sharing(groups.rows + groups.segments, problem.width, tuning,
                         executor);
+  const bool has_ids = problem.lookup.ids != nullptr;
   Runs runs;
   if (const char* error = FindRuns(groups, nullptr, 0, !problem.must_be_sorted,
                                    tuning, sharing.threads, runs)) {
-    return error == kIdTooLarge ? kNoSuchBag : error;
+    return has_ids && error == kIdTooLarge ? kNoSuchBag : error;
   }
   if (groups.grouping == Grouping::kSplits) {
     if (!AreValidSplits(groups, runs.splits)) return kBadSplits;
-  } else if (!groups.drops &&
+  } else if (has_ids && !groups.drops &&
              runs.splits[groups.segments] - runs.splits[0] < groups.rows) {
     return kNoSuchBag;
   }
