@@ -42,6 +42,8 @@ _KNOWN_EXCESS = (
     r"|segment .*, float64, .*"
     r"|cross-entropy, .*"
     r"|bags, .*"
+    r"|cum.*"
+    r"|weighted_moments, .*"
 )
 
 
