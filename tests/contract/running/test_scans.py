@@ -292,9 +292,11 @@ def test_unknown_shapes_and_axes_and_high_ranks(rng, scan):
     y, (dx,) = modes.run("eager", fn, x, -4, mask)
     scan.check(y, x, -4, mask)
     specs = [tf.TensorSpec(None, dtype) for dtype in ("float32", "int32", "bool")]
-    again = modes.run("graph", fn, x, -4, np.ones(x.shape, bool), input_signature=specs)
-    assert again[1][0].shape == dx.shape
-    scan.check(again[0], x, -4)
+    # Of an unknown rank, TensorFlow broadcasts at most five axes.
+    inner = (0,) * 4
+    again = modes.run("graph", fn, x[inner], -4, mask[inner], input_signature=specs)
+    scan.check(again[0], x[inner], -4, mask[inner])
+    expect.close(again[1][0], dx[inner], 1e-6)
 
 
 @table.every_scan
