@@ -5,7 +5,11 @@ TF ?= 2.22
 MATRIX ?= 2.16 2.17 2.18 2.19 2.20 2.21 2.22
 BUNDLE ?= $(MATRIX)
 ARGS ?=
-JOBS ?= 2
+# XLA never unmaps the code that it compiles, and Linux allows a process 65,530
+# mappings. A worker that runs over about 2,000 tests may crash on that limit. So there
+# are more workers than cores, and `test-all` takes its tests in parts.
+JOBS ?= 4
+PARTS ?= 6
 
 VENVS := $(CURDIR)/.venvs
 VENV := $(VENVS)/tf-$(TF)
@@ -55,7 +59,7 @@ test: build ## Run all but the slow tests on TF=2.22, or TF=nightly. ARGS go to 
 	$(PYTEST) -m 'not slow' $(ARGS)
 
 test-all: build ## Run the slow tests too.
-	$(PYTEST) $(ARGS)
+	for part in $$(seq $(PARTS)); do PART=$$part/$(PARTS) $(PYTEST) $(ARGS) || exit; done
 
 matrix: ## Run the tests on every supported TensorFlow.
 	set -e; for version in $(MATRIX); do $(MAKE) test-all TF=$$version; done

@@ -48,6 +48,19 @@ def pytest_collection_modifyitems(items):
             item.add_marker("surplus")
 
 
+class Part:
+    """Keeps one part of the chosen tests, such as `PART=2/6`. The Makefile says why."""
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items):
+        part, parts = map(int, os.environ.get("PART", "1/1").split("/"))
+        items[:] = items[(part - 1) % max(len(items), 1) :: parts]
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(Part())
+
+
 def pytest_collection_finish():
     # Tracing makes many objects, and each collection would walk all of TensorFlow's.
     gc.freeze()

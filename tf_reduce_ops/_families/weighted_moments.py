@@ -104,7 +104,8 @@ def _near_one(weights: tf.Tensor, x: tf.Tensor, axes: Any) -> tf.Tensor:
 def _gradient(node: tf.Operation, *upstream: Any) -> list[Any]:
     named = _ops.operands_of(node)
     x, weights, axes = named["input"], named["weights"], named["axes"]
-    per_slice = [tf.stop_gradient(node.outputs[0])] + [
+    # An older XLA would skip the rounding that makes the mean of equal elements exact.
+    per_slice = [scaling.opaque(tf.stop_gradient(node.outputs[0]))] + [
         tf.zeros_like(y) if g is None else tf.convert_to_tensor(g)
         for g, y in zip(upstream, node.outputs, strict=True)
     ]

@@ -64,7 +64,8 @@ def check_all(rng, mode, x, w, axes, upstream=1):
 @pytest.mark.parametrize(("axes", "shape"), LAYOUTS)
 def test_values_and_gradients(rng, axes, shape, dtype, kernel_mode):
     x, w = oracle.sample(rng, SHAPE, dtype, center=20), weights(rng, shape, dtype)
-    check_all(rng, kernel_mode, np.where(w == 0, np.nan, x).astype(x.dtype), w, axes)
+    hidden = np.where(w == 0, np.array(np.nan).astype(x.dtype), x)
+    check_all(rng, kernel_mode, hidden, w, axes)
     check_all(rng, kernel_mode, x, w, axes)
 
 
