@@ -211,8 +211,10 @@ def main(dumps):
             text = path.read_text()
             first = re.search(r"entry_computation_layout={\(\w+\[([\d,]*)", text)[1]
             op = re.search(r'op_type="(Tro\w+)"', text)[1]
-            if op == "TroCumsum":  # Its gradient runs the other way.
+            if op in ("TroCumsum", "TroRecurrence"):  # A gradient runs the other way.
                 op += str(text.count(" reverse("))
+            if first in ("", "1"):  # A list's gradient also takes the norm of one norm.
+                op += f"[{first}]"
             if op == "TroSegmentMap":  # Its backward program has more operands.
                 op += str(text.partition("ENTRY")[2].count(" parameter("))
             if op == "TroBags":  # Its backward call has other dtypes.

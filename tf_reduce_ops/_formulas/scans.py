@@ -21,7 +21,6 @@ import tensorflow as tf
 
 from tf_reduce_ops import _arguments, _compat, _ops, _shapes
 from tf_reduce_ops._formulas import fused, scaling, wide
-from tf_reduce_ops._formulas.custom_gradient import with_gradient
 
 _RECURRENCE, _SPLIT = _ops.SCANS["recurrence"], _ops.SCANS["split_recurrence"]
 
@@ -120,30 +119,22 @@ def factors_gradient(
     backward = backward.as_exclusive() if order.terms_first else backward
     dtype = wide.wide_dtype(a.dtype)
 
-    def by_parts(*arrays: tf.Tensor) -> list[tf.Tensor]:
-        with _compat.stop_recording():
-            a, b, g = map(tf.stop_gradient, arrays)
-            before, k = forward.run(_SPLIT, a, b, dtype=dtype)
-            after, more = backward.run(_SPLIT, tf.math.conj(a), g, dtype=dtype)
-            k, mantissas = tf.math.real(k + more), _times(before, after)
-            del before, after, more
-            y = wide.map_parts(lambda x: _with_exponent(x, k, a.dtype), mantissas)
-            return [wide.cast(y, a.dtype)]
-
-    def plainly(arrays: list[tf.Tensor]) -> list[tf.Tensor]:
-        a, b, g = map(wide.widen, arrays)
-        y = _times(forward.recur(a, b), backward.recur(tf.math.conj(a), g))
-        return [wide.cast(y, arrays[0].dtype)]
-
-    arrays = [a, b, upstream]
-    if a.dtype.is_complex:  # Forward mode gives a custom gradient no complex tangents.
-        plain = plainly(arrays)[0]
-        return by_parts(*arrays)[0] + wide.carrier(
-            unmasked(wide.is_finite(plain), plain)
-        )
-    return with_gradient(
-        by_parts, lambda xs, g: fused.pull_back(plainly, xs, g), arrays
-    )[0]
+    with _compat.stop_recording():
+        factors, terms, g = map(tf.stop_gradient, (a, b, upstream))
+        before, k = forward.run(_SPLIT, factors, terms, dtype=dtype)
+        after, more = backward.run(_SPLIT, tf.math.conj(factors), g, dtype=dtype)
+        k, mantissas = tf.math.real(k + more), _times(before, after)
+        del before, after, more
+        y = wide.map_parts(lambda x: _with_exponent(x, k, a.dtype), mantissas)
+        y = wide.cast(y, a.dtype)
+        del k, mantissas
+    # A custom gradient would save these two scans, but forward mode then gives zeros.
+    factors, terms, g = map(wide.widen, (a, b, upstream))
+    plain = _times(
+        forward.recur(factors, terms), backward.recur(tf.math.conj(factors), g)
+    )
+    plain = wide.cast(plain, a.dtype)
+    return y + wide.carrier(unmasked(wide.is_finite(plain), plain))
 
 
 def _with_exponent(x: tf.Tensor, k: tf.Tensor, dtype: tf.DType) -> tf.Tensor:

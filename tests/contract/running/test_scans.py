@@ -93,14 +93,15 @@ def test_dtypes_and_empty_input(rng, scan, mode):
 
 @table.every_scan
 @every_order
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_every_order_of_derivative(rng, scan, order, mode):
     x = rng.standard_normal((2, 6))
     x[0, [1, 4]] = x[1, 3] = 0
     mask = np.array([True, True, False, True, True, True])
     derivatives.check(
         lambda fn, *args: modes.run(mode, fn, *args),
-        lambda x: scan.fn(x, 1, where=mask, **order),
+        # No finite difference can be taken of the logsumexp of no elements.
+        lambda x: tf.maximum(scan.fn(x, 1, where=mask, **order), -1e3),
         x,
         rng,
     )
@@ -112,6 +113,14 @@ def test_complex_derivatives(rng, scan, mode):
     x = oracle.sample(rng, (5,), "complex128")
     x[2] = 0
     derivatives.check(lambda fn, *args: modes.run(mode, fn, *args), scan.fn, x, rng)
+
+
+def test_forward_mode_around_a_traced_gradient():
+    x = tf.constant([1.0, 2, 3])
+    slopes = tf.function(derivatives.gradient(tro.cumprod), autograph=False)
+    with tf.autodiff.ForwardAccumulator(x, tf.ones(3)) as forward:
+        y = slopes(x)
+    expect.equal(forward.jvp(y), [6, 5, 3])
 
 
 def test_third_derivatives_at_three_zeros():
