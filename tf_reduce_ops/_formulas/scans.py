@@ -127,7 +127,6 @@ def factors_gradient(
         del before, after, more
         y = wide.map_parts(lambda x: _with_exponent(x, k, a.dtype), mantissas)
         y = wide.cast(y, a.dtype)
-        del k, mantissas
     # A custom gradient would save these two scans, but forward mode then gives zeros.
     factors, terms, g = map(wide.widen, (a, b, upstream))
     plain = _times(
