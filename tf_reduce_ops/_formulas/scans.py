@@ -133,7 +133,8 @@ def factors_gradient(
         forward.recur(factors, terms), backward.recur(tf.math.conj(factors), g)
     )
     plain = wide.cast(plain, a.dtype)
-    return y + wide.carrier(unmasked(wide.is_finite(plain), plain))
+    plain = unmasked(wide.is_finite(plain), plain)
+    return y + (plain - tf.stop_gradient(plain))
 
 
 def _with_exponent(x: tf.Tensor, k: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
