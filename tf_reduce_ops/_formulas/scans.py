@@ -127,14 +127,22 @@ def factors_gradient(
         del before, after, more
         y = wide.map_parts(lambda x: _with_exponent(x, k, a.dtype), mantissas)
         y = wide.cast(y, a.dtype)
-    # A custom gradient would save these two scans, but forward mode then gives zeros.
+    # Two terms of value zero carry the derivatives. A custom gradient would save their
+    # scans, but forward mode then gives zeros. The upstream gradient has its own term,
+    # so that it keeps its derivative where the other term overflows.
     factors, terms, g = map(wide.widen, (a, b, upstream))
-    plain = _times(
-        forward.recur(factors, terms), backward.recur(tf.math.conj(factors), g)
-    )
-    plain = wide.cast(plain, a.dtype)
-    plain = unmasked(wide.is_finite(plain), plain)
-    return y + (plain - tf.stop_gradient(plain))
+    before, factors = forward.recur(factors, terms), tf.math.conj(factors)
+    plain = _times(before, backward.recur(factors, tf.stop_gradient(g)))
+    linear = _times(before, backward.recur(factors, _carried(g)))
+    if a.dtype.is_complex:  # For these, inf * 0 is NaN.
+        linear = _carried(linear)
+    return y + wide.cast(_carried(plain) + linear, a.dtype)
+
+
+def _carried(x: tf.Tensor) -> tf.Tensor:
+    """Zero, with the derivatives of `x` wherever that is finite."""
+    x = unmasked(wide.is_finite(x), x)
+    return x - tf.stop_gradient(x)
 
 
 def _with_exponent(x: tf.Tensor, k: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
