@@ -43,6 +43,7 @@ convert_to_tensor = _ops.convert_to_tensor
 """`tf.convert_to_tensor` without dispatch, which legacy Keras turns into a layer."""
 op_def = op_def_registry.get
 stop_recording = _record.stop_recording
+record_operation = _record.record_operation
 is_any_tape_active = _record.could_possibly_record
 is_any_watched = _record.should_record_backprop
 stacked = _pfor.wrap

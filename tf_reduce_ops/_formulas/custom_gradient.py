@@ -75,3 +75,29 @@ def with_gradient(
     elif tf.is_symbolic_tensor(results[0]):
         _compat.tie_gradient_to_graphs(results[0].op)
     return results
+
+
+def with_only_gradient(
+    value: Callable[[Any], tf.Tensor],
+    rule: Callable[[Any, tf.Tensor], Tensors],
+    inputs: Tensors,
+) -> tf.Tensor:
+    """Returns `value(inputs)`, whose derivatives in both modes come from `rule` alone.
+
+    In a graph, forward mode takes the tangents of `tf.custom_gradient` from the ops of
+    the value. So those are hidden from it here, and the rule is recorded in their
+    place. While forward mode transposes `rule` no new tape records, so `rule` must use
+    none. It must read no tensor but its arguments: one of an outer graph would break
+    the next derivative of the graph being traced.
+    """
+    inputs = list(map(tf.identity, inputs))
+    with _compat.stop_recording():
+        (y,) = with_gradient(
+            lambda *xs: [value(list(map(tf.stop_gradient, xs)))],
+            lambda xs, upstream: rule(xs, *upstream),
+            inputs,
+        )
+    _compat.record_operation(
+        "rule", [y], inputs, lambda g: rule(inputs, tf.convert_to_tensor(g))
+    )
+    return y

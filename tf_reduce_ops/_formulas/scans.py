@@ -15,12 +15,14 @@ no special case.
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _compat, _ops, _shapes
+from tf_reduce_ops import _arguments, _ops, _shapes
 from tf_reduce_ops._formulas import fused, scaling, wide
+from tf_reduce_ops._formulas.custom_gradient import with_only_gradient
 
 _RECURRENCE, _SPLIT = _ops.SCANS["recurrence"], _ops.SCANS["split_recurrence"]
 
@@ -104,6 +106,14 @@ def _times(before: tf.Tensor, after: tf.Tensor) -> tf.Tensor:
     return tf.math.multiply_no_nan(before, after)
 
 
+def _around_factors(order: Order) -> tuple[Order, Order]:
+    """The recurrences that give what comes before each factor, and what comes after."""
+    backward = order.transposed()
+    if order.terms_first:
+        return order, backward.as_exclusive()
+    return order.as_exclusive(), backward
+
+
 def factors_gradient(
     order: Order, a: tf.Tensor, b: tf.Tensor, upstream: tf.Tensor
 ) -> tf.Tensor:
@@ -114,35 +124,36 @@ def factors_gradient(
     Either may be out of range where their product is not, so both are split into a
     mantissa and an exponent. The derivatives of the gradient are not split.
     """
-    forward = order if order.terms_first else order.as_exclusive()
-    backward = order.transposed()
-    backward = backward.as_exclusive() if order.terms_first else backward
-    dtype = wide.wide_dtype(a.dtype)
+    dtype, conj = a.dtype, tf.math.conj
+    own = {k: v for k, v in vars(order).items() if isinstance(v, tf.Tensor)}
 
-    with _compat.stop_recording():
-        factors, terms, g = map(tf.stop_gradient, (a, b, upstream))
-        before, k = forward.run(_SPLIT, factors, terms, dtype=dtype)
-        after, more = backward.run(_SPLIT, tf.math.conj(factors), g, dtype=dtype)
+    def orders(inputs: Sequence[tf.Tensor]) -> tuple[Order, Order]:
+        named = dict(zip(own, inputs[3:], strict=True))
+        return _around_factors(dataclasses.replace(order, **named))
+
+    def value(inputs: Sequence[tf.Tensor]) -> tf.Tensor:
+        (a, b, g), (forward, backward) = inputs[:3], orders(inputs)
+        before, k = forward.run(_SPLIT, a, b, dtype=wide.wide_dtype(dtype))
+        after, more = backward.run(_SPLIT, conj(a), g, dtype=wide.wide_dtype(dtype))
         k, mantissas = tf.math.real(k + more), _times(before, after)
         del before, after, more
-        y = wide.map_parts(lambda x: _with_exponent(x, k, a.dtype), mantissas)
-        y = wide.cast(y, a.dtype)
-    # Two terms of value zero carry the derivatives. A custom gradient would save their
-    # scans, but forward mode then gives zeros. The upstream gradient has its own term,
-    # so that it keeps its derivative where the other term overflows.
-    factors, terms, g = map(wide.widen, (a, b, upstream))
-    before, factors = forward.recur(factors, terms), tf.math.conj(factors)
-    plain = _times(before, backward.recur(factors, tf.stop_gradient(g)))
-    linear = _times(before, backward.recur(factors, _carried(g)))
-    if a.dtype.is_complex:  # For these, inf * 0 is NaN.
-        linear = _carried(linear)
-    return y + wide.cast(_carried(plain) + linear, a.dtype)
+        y = wide.map_parts(lambda x: _with_exponent(x, k, dtype), mantissas)
+        return wide.cast(y, dtype)
 
+    def rule(inputs: Sequence[tf.Tensor], upstream: tf.Tensor) -> list[Any]:
+        a, b, g, u = map(wide.widen, (*inputs[:3], upstream))
+        forward, backward = orders(inputs)
+        of_before = conj(_times(backward.recur(conj(a), g), u))
+        of_after = _times(conj(forward.recur(a, b)), u)
+        gradients = (
+            factors_gradient(forward, a, b, of_before)
+            + conj(factors_gradient(backward, conj(a), g, of_after)),
+            forward.transposed().recur(conj(a), of_before),
+            backward.transposed().recur(a, of_after),
+        )
+        return [wide.cast(each, dtype) for each in gradients] + [None] * len(own)
 
-def _carried(x: tf.Tensor) -> tf.Tensor:
-    """Zero, with the derivatives of `x` wherever that is finite."""
-    x = unmasked(wide.is_finite(x), x)
-    return x - tf.stop_gradient(x)
+    return with_only_gradient(value, rule, [a, b, upstream, *own.values()])
 
 
 def _with_exponent(x: tf.Tensor, k: tf.Tensor, dtype: tf.DType) -> tf.Tensor:

@@ -141,8 +141,9 @@ struct LabelOf {
 // slice that is all masked is an ignored row, and has the loss 0.
 //
 // So that the backward op needs one pass, this saves the peak, 1 + rest, and
-// the slope p - q at the label. A winner has p = 1 - rest / (1 + rest), whose 1
-// cancels against that of q. A label out of range makes 1 + rest NaN.
+// the slope p - q at the label. Where p is over a half, the slope is taken as
+// (1 - q) - (1 - p), with 1 - p = rest / (1 + rest), so that it keeps its
+// digits as both near 1. A label out of range makes 1 + rest NaN.
 template <typename S>
 void Run(Of<Kind::kSparseCrossEntropy>, S& s) {
   bool is_rough = false;
@@ -177,10 +178,11 @@ void Run(Of<Kind::kSparseCrossEntropy>, S& s) {
   s.WriteResult([](auto& z) { return z.peak; });
   s.WriteResult([](auto& z) { return 1 + z.total; });
   s.WriteResult([&](auto& z) {
-    const auto others = smoothing - smoothing / Max(z.count, 1);
+    const auto level = Fence(smoothing / Max(z.count, 1));
     const auto share = Exp(Max(z.picked - z.peak, -1000)) / (1 + z.total);
-    return Select(z.picked == z.peak, others - z.total / (1 + z.total),
-                  share - Fence(1 - others));
+    return Select((z.picked == z.peak) & (z.total < 1),
+                  Fence(smoothing - level) - z.total / (1 + z.total),
+                  share - Fence((1 - smoothing) + level));
   });
 }
 

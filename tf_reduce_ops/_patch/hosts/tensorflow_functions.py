@@ -87,7 +87,8 @@ def order_of(ord: Any) -> Any:
 
 def note_export_of_norm(x: tf.Tensor, order: Any, is_matrix: bool) -> None:
     if is_matrix:
-        exports_badly_if(order in (2, "nuc"))
+        # The other matrix norms hold float64 values, which LiteRT does not take.
+        exports_badly_if(order not in ("euclidean", "fro"))
     else:
         is_general = order not in ("euclidean", 0, 1, 2, math.inf)
         exports_badly_if(is_general and x.dtype == tf.float32)
