@@ -63,6 +63,18 @@ def smoothed(labels, classes, smoothing):
     return one_hot * (1 - oracle.LONG(smoothing)) + oracle.LONG(smoothing) / classes
 
 
+@pytest.mark.parametrize("ties", [1, 4000])
+def test_a_small_slope_at_the_label_keeps_its_digits(ties, kernel_mode):
+    x = np.float64([np.arange(9000) < ties] * 2) / 8
+    labels, g = np.array([0, 8999]), np.ones(2)
+
+    def fn(x):
+        loss = functools.partial(SPARSE, labels, label_smoothing=1)
+        return derivatives.pulled_back(loss, [x], None)
+
+    check(modes.run(kernel_mode, fn, x), smoothed(labels, 9000, 1), x, g)
+
+
 @pytest.mark.sampled(3)
 @pytest.mark.parametrize("smoothing", [0, 0.1, 1])
 @pytest.mark.parametrize("classes", [1, 5, 70, 9000])

@@ -81,12 +81,17 @@ CALLS = {
     "masked softmax": lambda x: keras.layers.Softmax()(
         x, mask=tf.range(x.shape[1]) % 3 != 1
     ),
-    "cross-entropy": lambda x: tf.nn.softmax_cross_entropy_with_logits(x * x, x),
+    "cross-entropy": lambda x: tf.nn.softmax_cross_entropy_with_logits(x * x / 32, x),
     "sparse cross-entropy": lambda x: tf.nn.sparse_softmax_cross_entropy_with_logits(
         tf.ones_like(x[:, 0], tf.int32), x
     ),
     "Keras's sparse loss": lambda x: keras.losses.sparse_categorical_crossentropy(
         tf.ones_like(x[:, 0], tf.int32), keras.ops.softmax(x)
+    ),
+    "Keras's sparse loss, ignoring": lambda x: (
+        keras.losses.sparse_categorical_crossentropy(
+            tf.range(tf.shape(x)[0]) % 2, x, from_logits=True, ignore_class=1
+        )
     ),
     "fused batch norm": lambda x: tf.compat.v1.nn.fused_batch_norm(
         x[:, :, None, None], [2.0], [1.0]
@@ -327,6 +332,13 @@ def lite_error(converter, fn, rows, quantise):
     return np.max(errors), sorted(op["op_name"] for op in lite._get_ops_details())
 
 
+NOT_IN_LITERT = {
+    "spectral norm": "Svd",
+    "cumprod": "Cumprod",
+    "cumulative_logsumexp": "CumulativeLogsumexp",
+}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_what_converts_and_quantises_on_stock_still_does(name, tmp_path, rng):
@@ -346,14 +358,17 @@ def test_what_converts_and_quantises_on_stock_still_does(name, tmp_path, rng):
 
     with tro.patched():
         module = module_of(CALLS[name], spec)
-    if name == "spectral norm":  # LiteRT has no decomposition.
+    if name in NOT_IN_LITERT:
         saved_and_loaded(module, tmp_path)
-        assert "Svd" in stored_ops(tmp_path)
+        assert NOT_IN_LITERT[name] in stored_ops(tmp_path)
         assert "Pow" not in stored_ops(tmp_path)
         return
     stock = errors(module_of(CALLS[name], spec), tmp_path / "stock")
     got = errors(module, tmp_path / "ours")
     assert got[0][0] < 1e-5
-    assert got[1][0] < 2 * stock[1][0]
+    if name == "cumsum":  # LiteRT leaves it in float32.
+        assert got[1] == got[0]
+    else:
+        assert got[1][0] < 2 * stock[1][0]
     # A converter that quantises in this process gets stock's own ops.
     assert got[2][1] == stock[2][1]

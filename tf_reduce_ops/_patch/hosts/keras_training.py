@@ -15,8 +15,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_reduce_ops import _audit_mode, _logits
+from tf_reduce_ops import _audit_mode, _logits, _marks
 from tf_reduce_ops._families import cross_entropy
+from tf_reduce_ops._formulas import wide
 from tf_reduce_ops._patch.hosts import keras_formulas
 from tf_reduce_ops._patch.hosts.keras_arguments import (
     backend_module,
@@ -24,6 +25,7 @@ from tf_reduce_ops._patch.hosts.keras_arguments import (
     to_floats,
     to_tensor,
 )
+from tf_reduce_ops._patch.saving import originals
 from tf_reduce_ops._patch.targets import Delegated, Reason, Target, for_audit, require
 
 _BatchNorm, _GroupNorm = (
@@ -137,6 +139,27 @@ def _delegate_unless(is_usual: Any) -> None:
         raise Delegated
 
 
+def _stock_losses(
+    labels: tf.Tensor,
+    counted: tf.Tensor | None,
+    logits: tf.Tensor,
+    smoothing: float,
+    dtype: tf.DType,
+) -> tf.Tensor:
+    """What is saved for `sparse_losses`, whose export form LiteRT cannot quantise."""
+    logits = tf.cast(logits, dtype)
+    if counted is not None:
+        logits = wide.where(counted[..., None], logits)
+    if smoothing:
+        classes = tf.shape(logits)[-1]
+        shares = tf.one_hot(labels, classes, dtype=dtype) * (1 - smoothing)
+        shares += smoothing / tf.cast(classes, dtype)
+        losses = tf.nn.softmax_cross_entropy_with_logits(shares, logits)
+    else:
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    return wide.where(counted, losses)
+
+
 def _sparse_loss(
     y_true: Any,
     y_pred: Any,
@@ -178,9 +201,11 @@ def _sparse_loss(
     labels, counted = cross_entropy.class_numbers(
         tf.cast(labels, tf.int64), logits, "y_pred", ignore_class
     )
-    losses = cross_entropy.sparse_losses(
-        labels, counted, logits, float(label_smoothing), output.dtype
-    )
+    operands = labels, counted, logits, float(label_smoothing), output.dtype
+    losses = cross_entropy.sparse_losses(*operands)
+    if _marks.is_on():
+        # The original could not be called again, as it searches for the logits.
+        losses = originals.link(losses, _stock_losses, (operands, {}), True)
     if counted is not None:
         losses._keras_mask = counted
     return losses
