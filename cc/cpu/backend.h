@@ -72,6 +72,16 @@ struct RowRuns {
   int64_t stride;
 };
 
+// Row places[i] of a plane goes to the cell cells[i] of a table. A loop reads
+// kPrefetchCells past the last of `cells`.
+struct ScatteredRows {
+  const char* plane;
+  int64_t width;
+  int64_t count;
+  const uint32_t* places;
+  const uint32_t* cells;
+};
+
 // The states of a run of lanes, field by field.
 struct States {
   char* data;
@@ -145,11 +155,10 @@ struct Kernel {
   // kOverreadLanes elements past the last run, and is null for a masked kernel.
   void (*fold_runs)(const Spec&, const char* data, const int64_t* bounds,
                     int64_t runs, States);
-  // Folds element i of a plane into the state at cells[i] of a table, which
-  // stores each state's fields together. It is null unless a state has one or
-  // two fields of 64 bits. It reads kPrefetchCells past the last of `cells`.
-  void (*fold_scattered)(const Spec&, const char* plane, const uint32_t* cells,
-                         int64_t n, uint64_t* table);
+  // Folds rows into a table, which has a state for each column of each cell,
+  // and stores each state's fields together. It is null unless a state has up
+  // to three fields of 64 bits.
+  void (*fold_scattered)(const Spec&, const ScatteredRows&, uint64_t* table);
   void (*clear)(const Spec&, States, int64_t lanes);
   void (*merge)(const Spec&, States into, States from, int64_t lanes);
   // Returns whether any lane has a range status other than kInRange.
@@ -233,7 +242,9 @@ struct Backend {
   // Copies a matrix with any strides (in bytes) to contiguous rows.
   void (*gather)(int element_bytes, const char* from, int64_t row_stride,
                  int64_t column_stride, int64_t rows, int64_t width, char* to);
-  // The same for rows that begin at these offsets, and are made of runs.
+  // Writes the columns of a tile of floats one after another.
+  void (*interleave)(int element_bytes, const Tile&, char* to);
+  // `gather` for rows that begin at these offsets, and are made of runs.
   void (*gather_runs)(const char* from, const int64_t* rows, int64_t height,
                       const RowRuns&, Lookahead, char* to);
   // The next five write contiguous rows.
@@ -249,6 +260,15 @@ struct Backend {
   void (*widen_mask)(const Tile&, char* to);
   // Rounds a plane that `finish` wrote, or a complex pair, to the result type.
   void (*narrow)(DType, const char* from, bool complex, int64_t n, char* to);
+  // Writes the cell of each of some rows: its id, or `segments` for a dropped
+  // row. It needs ids and fewer than 2^31 segments. Returns false if an id is
+  // too large.
+  bool (*find_cells)(const Groups&, int64_t first, int64_t rows,
+                     uint32_t* cells);
+  // Keeps the `count` cells from `first` on, in order and less `first`. Writes
+  // where each stood to `places`, and returns how many there are.
+  int64_t (*keep_cells)(uint32_t first, uint32_t count, int64_t rows,
+                        uint32_t* cells, uint32_t* places);
   // Reads the bytes and does nothing else, which gives the benchmarks the time
   // that memory alone takes.
   uint64_t (*read)(const char* data, int64_t bytes);

@@ -78,6 +78,10 @@ struct Tuning {
   int64_t pair_depth = 512;
   // The keys in a bucket, whose hash table stays in the second-level cache.
   int64_t hashed_rows = 1 << 14;
+  // A table of segments that is larger than this leaves the last-level cache,
+  // so the rows are first dealt into buckets. Rows too wide for that are sorted
+  // from twice this size on.
+  int64_t table_bytes = 1 << 23;
   // The entries in a tile of bags. Its rows stay in the second-level cache from
   // the pass that measures them for clipping to the pass that adds them.
   int64_t bag_entries = 1024;
@@ -194,6 +198,9 @@ inline constexpr int64_t kMinMapRows = 4;
 // The most rows in a map's tile, so that the per-slice state stays in the
 // first-level cache.
 inline constexpr int64_t kMaxMapRows = 128;
+// Slices shorter than a vector are mostly per-slice work, whose states stay
+// closer to the first-level cache in a tile of no more than this many.
+inline constexpr int64_t kMaxShortSlices = 512;
 // Each task keeps its own sums across slices. This is the most such tasks.
 inline constexpr int64_t kMaxAcrossTasks = 64;
 // Those sums may take this many bytes in all, or an eighth of the input's size
@@ -227,12 +234,21 @@ inline constexpr int64_t kShortRun = 24;
 // A run longer than this is read as several streams.
 inline constexpr int64_t kLongRun = 2048;
 // Elements are scattered into a table in tiles of this many.
-inline constexpr int64_t kScatterRows = 1024;
+inline constexpr int64_t kScatterElements = 2048;
+// Wider rows are sorted, and then folded a vector at a time.
+inline constexpr int64_t kMaxScatterWidth = 7;
 // An element's cell of the table is prefetched this many elements ahead.
 inline constexpr int64_t kPrefetchCells = 32;
-// A table must be cleared and merged, which pays only with at least this many
-// rows for each cell.
+// A table must be cleared and merged, so chunks of rows have one each only with
+// at least this many rows for each cell.
 inline constexpr int64_t kRowsPerCell = 16;
+// With fewer rows, each thread has a part of one table. Each part reads all the
+// ids, so more parts than this would wait for memory.
+inline constexpr int64_t kMostParts = 16;
+// Runs of ordered ids are scattered too if their mean length is below this.
+inline constexpr int64_t kScatteredRun = 3;
+// A table with more cells than this for each row is not worth clearing.
+inline constexpr int64_t kCellsPerRow = 2;
 // The most tables, unless accuracy needs more (see TablesFor).
 inline constexpr int64_t kMostTables = 32;
 // One task finishes this many tiles of kFinishLanes cells.

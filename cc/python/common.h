@@ -17,12 +17,13 @@
 
 #include "cc/cpu/bags/bags.h"
 #include "cc/cpu/dispatch.h"
+#include "cc/cpu/ids/keys.h"
 #include "cc/cpu/lists/list.h"
 #include "cc/cpu/map/map.h"
+#include "cc/cpu/pairs/as_pairs.h"
 #include "cc/cpu/pairs/pairs.h"
 #include "cc/cpu/reduce/reduce.h"
 #include "cc/cpu/scan/scan.h"
-#include "cc/cpu/segments/keys.h"
 #include "cc/cpu/segments/segments.h"
 #include "cc/python/thread_pool.h"
 
@@ -109,6 +110,7 @@ inline cpu::Tuning ParseTuning(const Sizes& sizes) {
       {"map_few_tiles", &tuning.map_few_tiles},
       {"map_shared_elements", &tuning.map_shared_elements},
       {"hashed_rows", &tuning.hashed_rows},
+      {"table_bytes", &tuning.table_bytes},
       {"list_task_elements", &tuning.list_task_elements},
       {"bag_entries", &tuning.bag_entries},
       {"scan_chunk_elements", &tuning.scan_chunk_elements},

@@ -94,6 +94,44 @@ def test_ids_in_any_order_reach_their_segments(count, dtype, rng):
     expect.equal(_cpu.segments("sum", x, ids, count, sizes=SMALL, threads=2), want[:-1])
 
 
+@pytest.mark.sampled(7)
+@pytest.mark.usefixtures("_every_instruction_set")
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("name", ["sum", "mean", "max", "prod", "euclidean_norm"])
+def test_every_way_to_scatter(name, dtype, rng):
+    row, count = BY_NAME[name], 1100
+    for width, rows, order in [
+        (1, 2500, "any"),  # In parts, or in buckets if the table is too large.
+        (2, 2500, "any"),
+        (7, 2500, "sorted"),
+        (3, 18_000, "any"),  # In chunks, or sorted if the table is too large.
+    ]:
+        x = oracle.sample(rng, (rows, width), dtype)
+        ids = rng.integers(0, count, rows)
+        ids = np.sort(ids) if order == "sorted" else np.where(ids % 97, ids, -1)
+        for sizes in (SMALL, SMALL | {"table_bytes": 64}):
+            got = run(row, x, ids, count, sizes=sizes, threads=3)
+            segments.check(row, got, x, ids, count, "eager")
+            expect.equal(
+                run(row, x, ids, count, sizes=sizes).view("u1"), got.view("u1")
+            )
+            with pytest.raises(ValueError, match="too large"):
+                run(row, x, np.r_[ids[:-1], count], count, sizes=sizes)
+
+
+@pytest.mark.usefixtures("_every_instruction_set")
+def test_short_segments_that_are_nearly_in_order(rng):
+    count = 30_000  # Several tables.
+    x = rng.integers(100, size=(2 * count, 1))
+    for place, stray in itertools.product([0, 15_000, 41_111, -1], [-1, 0, 29_999]):
+        ids = np.arange(2 * count) // 2
+        ids[place] = stray
+        want = np.zeros((count + 1, 1), x.dtype)
+        np.add.at(want, ids, x)
+        got = _cpu.segments("sum", x, ids, count, sizes=SMALL, threads=3)
+        expect.equal(got, want[:-1])
+
+
 @pytest.mark.usefixtures("_every_instruction_set")
 def test_scattered_products_that_leave_the_range_and_come_back(rng):
     ids = np.tile(rng.integers(0, 5, 400), 2)

@@ -27,10 +27,11 @@ KERNEL_SOURCES = [
         "reduce/": "plan reduce staging",
         "map/": "blocks map plan",
         "lists/": "list",
-        "pairs/": "pairs",
+        "pairs/": "as_pairs pairs",
         "bags/": "bags",
         "scan/": "scan worker",
-        "segments/": "keys mixed runs scatter scattered_walk segment_batch"
+        "ids/": "keys sort",
+        "segments/": "mixed runs scatter scattered_walk segment_batch"
         " segment_map segments spread",
     }.items()
     for name in names.split()

@@ -6,6 +6,7 @@
 #include "cc/cpu/bags/bag_loops.h"
 #include "cc/cpu/isa/reduce_kernels.h"
 #include "cc/cpu/pairs/pair_loops.h"
+#include "cc/cpu/simd/cells.h"
 #include "cc/cpu/simd/convert.h"
 #include "cc/cpu/simd/fill.h"
 #include "cc/cpu/simd/formula.h"
@@ -43,6 +44,7 @@ extern const Programs kPrograms;            // It is in programs.cc.
 Kernel ChooseScanKernel(const Spec& spec);  // It is in scans.cc.
 extern const Backend kBackend = {ChooseKernel<ReduceKernels>,
                                  Gather,
+                                 InterleaveRows,
                                  GatherRuns,
                                  Fill,
                                  Subtract,
@@ -50,6 +52,8 @@ extern const Backend kBackend = {ChooseKernel<ReduceKernels>,
                                  Widen,
                                  WidenMask,
                                  Narrow,
+                                 FindCells,
+                                 KeepCells,
                                  Read,
                                  ChoosePairKernel,
                                  ChooseBagKernel,

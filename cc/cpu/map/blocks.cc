@@ -136,8 +136,17 @@ Block Blocks::Get(Range steps, Pass pass, int output) {
 
 void Blocks::Put(const Block& block, Range steps, int output) {
   if (plan_.in_place) return;
-  Copy<true>(BytesOf(kMapOutput), PlacesOf(plan_, kMapOutput, lanes_, steps),
-             static_cast<char*>(problem_.outputs[output]), block.output);
+  const int bytes = BytesOf(kMapOutput);
+  char* const to = static_cast<char*>(problem_.outputs[output]);
+  if (!plan_.by_rows && std::max(plan_.lanes.rank(), plan_.steps.rank()) == 1 &&
+      plan_.lanes.inner().stride[kMapOutput] == steps.size) {
+    return backend_.interleave(
+        bytes,
+        {block.output.data, steps.size, lanes_.size, block.output.stride},
+        to + origin_[kMapOutput] * bytes);
+  }
+  Copy<true>(bytes, PlacesOf(plan_, kMapOutput, lanes_, steps), to,
+             block.output);
 }
 
 }  // namespace tro::cpu

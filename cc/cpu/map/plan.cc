@@ -30,7 +30,9 @@ void CutInPlace(MapPlan& plan, int bytes, const Tuning& tuning) {
   const int64_t width = std::max(tuning.map_column_bytes / slice_bytes,
                                  tuning.map_piece_bytes / bytes);
   if (plan.group == 1) {
-    CutWide(plan.lanes, std::min(width, kMaxWalkSlices), /*linear=*/true);
+    const int64_t most =
+        plan.steps.size() < kMinBlockWidth ? kMaxShortSlices : kMaxWalkSlices;
+    CutWide(plan.lanes, std::min(width, most), /*linear=*/true);
   } else {
     // An even tile has at least half this many lanes, which fill a vector.
     const int64_t least = 2 * CeilDiv(kMinBlockWidth, plan.group) * plan.group;
@@ -54,8 +56,9 @@ void CutStaged(MapPlan& plan, const Tuning& tuning) {
                    plan.group);
     CutWide(plan.steps, room / plan.lanes.tile_size(), /*linear=*/false);
   } else {
-    plan.lanes.Cut(std::max(room / kMinBlockWidth, kMinBlockWidth), false,
-                   plan.group);
+    plan.lanes.Cut(std::min(room / count / kMinBlockWidth * kMinBlockWidth,
+                            kMaxShortSlices),
+                   false, plan.group);
     plan.steps.Cut(count, false);
   }
 }

@@ -5,9 +5,6 @@
 #ifndef TRO_CC_CPU_PAIRS_PAIRS_H_
 #define TRO_CC_CPU_PAIRS_PAIRS_H_
 
-#include <optional>
-#include <vector>
-
 #include "cc/cpu/api.h"
 #include "cc/cpu/backend.h"
 #include "cc/cpu/tuning.h"
@@ -17,11 +14,6 @@ namespace tro::cpu {
 // Returns null, and may throw std::bad_alloc.
 const char* Compute(const Backend& backend, const PairProblem& problem,
                     const Tuning& tuning, const Executor& executor);
-
-// Returns the problem as one of pairs, if it is the cosine of each narrow point
-// of one set with each of another. The result points into `batch`.
-std::optional<PairProblem> AsPairs(const Problem& problem,
-                                   std::vector<Axis>& batch);
 
 }  // namespace tro::cpu
 

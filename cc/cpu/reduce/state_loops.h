@@ -52,27 +52,38 @@ struct StateLoops {
     }
   }
 
-  static constexpr bool kScatters = kLaneBytes == 8 && kFields<State> <= 2 &&
-                                    kFields<typename A::Value> == 1 &&
-                                    !kHas<hooks::Seal, A>;
+  static constexpr bool kScatters =
+      kLaneBytes == 8 && kFields<State> <= (A::kFoldsSlowly ? 2 : 3) &&
+      kFields<typename A::Value> == 1 && !kHas<hooks::Seal, A>;
 
-  // Folds one element at a time: the element and its cell are broadcast to
+  // Folds one element at a time: the element and its state are broadcast to
   // every lane, and lane 0 is stored back.
-  static void FoldScattered(const Spec& spec, const char* plane,
-                            const uint32_t* cells, int64_t n, uint64_t* table) {
+  static void FoldScattered(const Spec& spec, const ScatteredRows& given,
+                            uint64_t* table) {
     const A accumulator = MakeAccumulator<A>(spec);
-    for (int64_t i = 0; i < n; ++i) {
-      __builtin_prefetch(
-          table + uint64_t{cells[i + kPrefetchCells]} * kFields<State>, 1);
-      uint64_t* const cell = table + uint64_t{cells[i]} * kFields<State>;
-      State state = MakeFields<State>([&](int f) TRO_LAMBDA {
-        return Splat<V>(Load<LaneOf<V>>(cell + f));
-      });
-      accumulator.Fold(state, Splat<V>(Load<LaneOf<V>>(plane + 8 * i)));
-      Unroll<kFields<State>>([&](int f) TRO_LAMBDA {
-        Store<LaneOf<V>>(GetField<V>(state, f)[0], cell + f);
-      });
-    }
+    const ScatteredRows rows =
+        given;  // A local copy, which no store can alias.
+    const auto fold_rows = [&](auto width) TRO_LAMBDA {
+      const int64_t pitch = width * kFields<State>;
+      for (int64_t i = 0; i < rows.count; ++i) {
+        const uint64_t* later = table + rows.cells[i + kPrefetchCells] * pitch;
+        __builtin_prefetch(later, 1);
+        if (width > 1) __builtin_prefetch(later + pitch - 1, 1);
+        uint64_t* cell = table + rows.cells[i] * pitch;
+        const char* const row = rows.plane + 8 * rows.places[i] * width;
+        for (int64_t c = 0; c < width; ++c, cell += kFields<State>) {
+          State state = MakeFields<State>([&](int f) TRO_LAMBDA {
+            return Splat<V>(Load<LaneOf<V>>(cell + f));
+          });
+          accumulator.Fold(state, Splat<V>(Load<LaneOf<V>>(row + 8 * c)));
+          Unroll<kFields<State>>([&](int f) TRO_LAMBDA {
+            Store<LaneOf<V>>(GetField<V>(state, f)[0], cell + f);
+          });
+        }
+      }
+    };
+    rows.width == 1 ? fold_rows(std::integral_constant<int64_t, 1>())
+                    : fold_rows(rows.width);
   }
 
   static bool Finish(const Spec& spec, States states, int64_t lanes,

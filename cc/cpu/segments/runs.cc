@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "cc/core/numbers.h"
+#include "cc/cpu/ids/sort.h"
 #include "cc/cpu/parallel.h"
 
 namespace tro::cpu {
@@ -163,131 +161,6 @@ bool SplitSorted(const Reader& read, const Chunks& chunks, int64_t segments,
   return sorted;
 }
 
-// A stable counting sort. It moves each row's `Item`: the row itself if `input`
-// is given, and otherwise the row's number. With many segments it has two
-// levels: Deal sorts into buckets by the ids' high bits, and SortBucket by the
-// low bits.
-template <typename Id, typename Item>
-class Sorter {
- public:
-  Sorter(const Groups& groups, const char* input, const Chunks& chunks,
-         Runs& runs)
-      : groups_(groups),
-        ids_(static_cast<const Id*>(groups.data)),
-        input_(input),
-        chunks_(chunks),
-        splits_(runs.own_splits.data()) {
-    while (groups.segments > kDirectSegments && shift_ < 16 &&
-           groups.segments >> shift_ > kSegmentBuckets) {
-      ++shift_;
-    }
-    buckets_ = CeilDiv(groups.segments, int64_t{1} << shift_);
-    cursors_.resize(chunks.count * buckets_);
-    runs.sorted = LargeArray<char>(groups.rows * sizeof(Item));
-    items_ = reinterpret_cast<Item*>(runs.sorted.data());
-    if (shift_ > 0) low_bits_ = LargeArray<uint16_t>(groups.rows);
-  }
-
-  const char* Run(const Executor& executor) {
-    std::atomic<bool> too_large{false};
-    ParallelFor(executor, chunks_.count, [&](int64_t c) {
-      if (!Count(c)) too_large = true;
-    });
-    if (too_large && !groups_.drops) return kIdTooLarge;
-    const std::vector<int64_t> starts = chunks_.PlaceBuckets(cursors_);
-    ParallelFor(executor, chunks_.count, [&](int64_t c) {
-      shift_ > 0 ? Deal<true>(c) : Deal<false>(c);
-    });
-    if (shift_ == 0) {
-      std::copy(starts.begin(), starts.end(), splits_);
-      return nullptr;
-    }
-    ParallelFor(executor, buckets_,
-                [&](int64_t b) { SortBucket(b, starts[b], starts[b + 1]); });
-    splits_[groups_.segments] = starts.back();
-    return nullptr;
-  }
-
- private:
-  // Returns false if an id is too large.
-  bool Count(int64_t chunk) {
-    int64_t* const counts = cursors_.data() + chunk * buckets_;
-    const uint64_t segments = groups_.segments;
-    const int shift = shift_;
-    bool fits = true;
-    for (int64_t r = chunks_.begin(chunk), end = chunks_.begin(chunk + 1);
-         r < end; ++r) {
-      const int64_t id = ids_[r];
-      if (static_cast<uint64_t>(id) < segments) {
-        ++counts[id >> shift];
-      } else {
-        fits &= id < 0;
-      }
-    }
-    return fits;
-  }
-
-  template <bool kToBuckets>
-  void Deal(int64_t chunk) {
-    // Local copies, so the compiler knows that no store of an item aliases
-    // them.
-    int64_t* const cursors = cursors_.data() + chunk * buckets_;
-    const uint64_t segments = groups_.segments;
-    const int shift = shift_;
-    const Id* const ids = ids_;
-    const char* const input = input_;
-    Item* const items = items_;
-    uint16_t* const low_bits = low_bits_.data();
-    for (int64_t r = chunks_.begin(chunk), end = chunks_.begin(chunk + 1);
-         r < end; ++r) {
-      const int64_t id = ids[r];
-      if (static_cast<uint64_t>(id) >= segments) continue;
-      const int64_t place = cursors[id >> shift]++;
-      Item item = r;
-      if (input != nullptr)
-        std::memcpy(&item, input + r * sizeof item, sizeof item);
-      // Too many streams are written for the hardware to follow.
-      __builtin_prefetch(reinterpret_cast<char*>(items + place) + kCacheLine,
-                         1);
-      items[place] = item;
-      if (!kToBuckets) continue;
-      __builtin_prefetch(reinterpret_cast<char*>(low_bits + place) + kCacheLine,
-                         1);
-      low_bits[place] = id & ((1 << shift) - 1);
-    }
-  }
-
-  void SortBucket(int64_t bucket, int64_t begin, int64_t end) {
-    const int64_t first = bucket << shift_;
-    std::vector<int64_t> cursors(
-        std::min(int64_t{1} << shift_, groups_.segments - first));
-    const uint16_t* const low_bits = low_bits_.data();
-    for (int64_t r = begin; r < end; ++r) ++cursors[low_bits[r]];
-    int64_t place = begin;
-    for (size_t s = 0; s < cursors.size(); ++s) {
-      splits_[first + s] = place;
-      place += std::exchange(cursors[s], place);
-    }
-    Item* const items = items_;
-    const std::vector<Item> dealt(items + begin, items + end);
-    for (int64_t r = begin; r < end; ++r) {
-      items[cursors[low_bits[r]]++] = dealt[r - begin];
-    }
-  }
-
-  const Groups& groups_;
-  const Id* const ids_;
-  const char* const input_;
-  const Chunks& chunks_;
-  int64_t* const splits_;
-  // An id's bucket is id >> shift_.
-  int shift_ = 0;
-  int64_t buckets_;
-  std::vector<int64_t> cursors_;  // For each chunk and bucket.
-  Item* items_;
-  LargeArray<uint16_t> low_bits_;
-};
-
 template <typename Id>
 const char* GroupByIds(const Groups& groups, int64_t row_bytes, bool may_sort,
                        const Chunks& chunks, const Executor& executor,
@@ -299,68 +172,22 @@ const char* GroupByIds(const Groups& groups, int64_t row_bytes, bool may_sort,
     return beyond && !groups.drops ? kIdTooLarge : nullptr;
   }
   if (!may_sort) return kNotOrdered;
-  const auto sort = [&](auto item, const char* input) {
-    const char* error =
-        Sorter<Id, decltype(item)>(groups, input, chunks, runs).Run(executor);
-    if (input != nullptr) {
-      runs.values = runs.sorted.data();
-    } else {
-      runs.order = reinterpret_cast<const int64_t*>(runs.sorted.data());
-    }
+  Buckets buckets;
+  if (const char* error = DealToBuckets(groups, runs.values, row_bytes, chunks,
+                                        executor, buckets)) {
     return error;
-  };
-  if (row_bytes == 2) return sort(uint16_t{}, runs.values);
-  if (row_bytes == 4) return sort(uint32_t{}, runs.values);
-  return sort(int64_t{}, row_bytes == 8 ? runs.values : nullptr);
-}
-
-template <typename Id>
-bool FindCellsOf(const void* given, Range rows, Id segments, uint32_t* cells) {
-  using Unsigned = std::make_unsigned_t<Id>;
-  const Id* const ids = static_cast<const Id*>(given) + rows.begin;
-  Id too_large = 0;
-  for (int64_t r = 0; r < rows.size; ++r) {
-    too_large |= ids[r] >= segments;
-    cells[r] = std::min<Unsigned>(ids[r], segments);
   }
-  return too_large == 0;
+  SortBuckets(executor, buckets, runs.own_splits.data());
+  runs.sorted = std::move(buckets.items);
+  if (MovesRows(row_bytes) && runs.values != nullptr) {
+    runs.values = runs.sorted.data();
+  } else {
+    runs.order = reinterpret_cast<const int64_t*>(runs.sorted.data());
+  }
+  return nullptr;
 }
 
 }  // namespace
-
-std::vector<int64_t> Chunks::PlaceBuckets(std::vector<int64_t>& counts) const {
-  const int64_t buckets = counts.size() / count;
-  std::vector<int64_t> starts = {0};
-  for (int64_t b = 0, place = 0; b < buckets; ++b) {
-    for (int64_t c = 0; c < count; ++c) {
-      place += std::exchange(counts[c * buckets + b], place);
-    }
-    starts.push_back(place);
-  }
-  return starts;
-}
-
-bool RepaysTables(const Groups& groups) {
-  return groups.grouping == Grouping::kIds && groups.segments < INT32_MAX &&
-         groups.segments <= groups.rows / kRowsPerCell;
-}
-
-int64_t TablesFor(const Groups& groups, const Tuning& tuning) {
-  // A table's cell may take a whole chunk in series. After 2^24 positive terms
-  // or factors, float64 still has 53 - 24 = 29 good bits.
-  constexpr int64_t kMostChunkRows = 1 << 24;
-  const int64_t least_rows =
-      std::max(kRowsPerCell * (groups.segments + 1), tuning.task_elements);
-  const int64_t least = groups.rows < tuning.parallel_elements ? 1 : 2;
-  return std::max(CeilDiv(groups.rows, kMostChunkRows),
-                  std::clamp(groups.rows / least_rows, least, kMostTables));
-}
-
-bool FindCells(const Groups& groups, Range rows, uint32_t* cells) {
-  return groups.type == DType::kInt32
-             ? FindCellsOf<int32_t>(groups.data, rows, groups.segments, cells)
-             : FindCellsOf<int64_t>(groups.data, rows, groups.segments, cells);
-}
 
 int64_t SegmentAt(const Runs& runs, int64_t segments, uint64_t work) {
   int64_t low = 0;

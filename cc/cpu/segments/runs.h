@@ -15,22 +15,6 @@
 
 namespace tro::cpu {
 
-// The rows, cut into pieces for the threads.
-struct Chunks {
-  Chunks(int64_t rows, const Tuning& tuning)
-      : rows(rows),
-        count(std::clamp<int64_t>(rows / tuning.task_elements, 1, kIdChunks)) {}
-  int64_t begin(int64_t chunk) const { return rows * chunk / count; }
-
-  // For a stable partition into buckets. `counts` has each chunk's rows in each
-  // bucket, and gets the place of the first of them. Returns the place at which
-  // each bucket starts, and then the end of the last.
-  std::vector<int64_t> PlaceBuckets(std::vector<int64_t>& counts) const;
-
-  int64_t rows;
-  int64_t count;
-};
-
 struct Runs {
   // Segment s has the rows from splits[s] to splits[s + 1]. If they are the
   // caller's own, nothing has checked them.
@@ -91,17 +75,6 @@ int64_t SegmentAt(const Runs& runs, int64_t segments, uint64_t work);
 
 // Whether the splits never fall, and stay within the rows.
 bool AreValidSplits(const Groups& groups, const int64_t* splits);
-
-// Unordered ids need no sort if each chunk of rows scatters into its own table,
-// with a cell for each segment. RepaysTables says whether there are enough rows
-// for that to pay, and TablesFor gives the number of chunks.
-bool RepaysTables(const Groups& groups);
-int64_t TablesFor(const Groups& groups, const Tuning& tuning);
-
-// Writes each row's cell of such a table: its id, or `segments` for a dropped
-// row. It needs ids and fewer than 2^31 segments. Returns false if an id is too
-// large.
-bool FindCells(const Groups& groups, Range rows, uint32_t* cells);
 
 }  // namespace tro::cpu
 

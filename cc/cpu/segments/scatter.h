@@ -1,5 +1,5 @@
-// Reduces 1-D data whose ids are in no order, without sorting it. Each chunk
-// folds its elements straight into a table with a state for each segment.
+// Reduces narrow rows whose ids are in no order, without sorting them. Each row
+// is folded straight into a table with states for each segment.
 
 #ifndef TRO_CC_CPU_SEGMENTS_SCATTER_H_
 #define TRO_CC_CPU_SEGMENTS_SCATTER_H_
@@ -10,14 +10,23 @@
 
 namespace tro::cpu {
 
-// Whether the state is small, and the elements are enough to repay the tables.
+// Whether the rows are enough for each chunk of them to have its own table of
+// all the segments. TablesFor then gives the number of chunks.
+bool RepaysTables(const Groups& groups);
+int64_t TablesFor(const Groups& groups, const Tuning& tuning);
+
+// Whether the state is small, and the rows are narrow and repay a table.
 bool CanScatter(const Backend& backend, const SegmentProblem& problem);
 
-// A float64 result may have left the range. Only the sorted traversal can redo
-// a segment at another scale, so the caller must run that.
-inline constexpr char kLeftRange[] = "a scattered sum left float64's range";
+// Whether the segments are so short that this pays for ordered ids too.
+bool ScattersInOrder(const Groups& groups);
 
-// Returns null, kLeftRange or an error.
+// The caller must run the sorted traversal: the table would be too large, or a
+// float64 result may have left the range, and only that traversal can redo a
+// segment at another scale.
+inline constexpr char kMustSort[] = "the rows must be sorted";
+
+// Returns null, kMustSort or an error.
 const char* Scatter(const Backend& backend, const SegmentProblem& problem,
                     const Tuning& tuning, const Executor& executor);
 

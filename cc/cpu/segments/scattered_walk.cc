@@ -8,7 +8,7 @@
 #include "cc/cpu/map/totals.h"
 #include "cc/cpu/parallel.h"
 #include "cc/cpu/segments/mixed.h"
-#include "cc/cpu/segments/runs.h"
+#include "cc/cpu/segments/scatter.h"
 #include "cc/cpu/segments/segment_walk.h"
 
 namespace tro::cpu {
@@ -146,7 +146,7 @@ class ScatteredWalk final : public SegmentWalk {
     for (int64_t row = groups_.rows * chunk / chunks_; row < end;
          row += kMixedElements) {
       Piece piece{{}, cells, std::min(kMixedElements, end - row)};
-      fit &= FindCells(groups_, {row, piece.size}, cells);
+      fit &= backend_.find_cells(groups_, row, piece.size, cells);
       const int64_t offset = row * SizeOf(type);
       for (int i = 0; i < kMaxElements && problem_.elements[i]; ++i) {
         piece.inputs[i] =

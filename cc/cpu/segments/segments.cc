@@ -88,10 +88,11 @@ const char* Compute(const Backend& backend, const SegmentProblem& problem,
                     tuning, threads, job.runs);
   };
   const bool scatters = CanScatter(backend, problem);
-  const char* error = find_runs(!scatters);
+  const char* error =
+      scatters && ScattersInOrder(groups) ? kNotOrdered : find_runs(!scatters);
   if (scatters && error == kNotOrdered) {
     error = Scatter(backend, problem, tuning, threads);
-    if (error != kLeftRange) return error;
+    if (error != kMustSort) return error;
     error = find_runs(true);
   }
   if (error != nullptr) return error;

@@ -3,6 +3,7 @@
 #ifndef TRO_CC_CPU_SIMD_GATHER_H_
 #define TRO_CC_CPU_SIMD_GATHER_H_
 
+#include "cc/cpu/backend.h"
 #include "cc/cpu/simd/vector.h"
 
 namespace tro::cpu::TRO_ISA {
@@ -147,6 +148,63 @@ inline void Gather(int element_bytes, const char* from, int64_t row_stride,
       GatherAs<uint64_t>, GatherAs<__uint128_t>};
   kGathers[__builtin_ctz(element_bytes)](from, row_stride, column_stride, rows,
                                          width, to);
+}
+
+template <typename T, int kRows>
+void InterleaveFew(const Tile& tile, char* __restrict to) {
+  const char* __restrict const from = tile.data;
+  const int64_t width = tile.width, stride = tile.stride;
+#if defined(__clang__)
+#pragma clang loop vectorize(assume_safety)
+#else
+#pragma GCC ivdep
+#endif
+  for (int64_t c = 0; c < width; ++c) {
+    for (int r = 0; r < kRows; ++r) {
+      Store(Load<T>(from + r * stride + c * sizeof(T)),
+            to + (c * kRows + r) * sizeof(T));
+    }
+  }
+}
+
+template <typename T>
+void InterleaveAs(const Tile& tile, char* to) {
+  constexpr int64_t kBytes = sizeof(T);
+  constexpr int N = 16 / kBytes;
+  if (tile.rows == 2) return InterleaveFew<T, 2>(tile, to);
+  if (tile.rows == 3) return InterleaveFew<T, 3>(tile, to);
+  if (tile.rows == 4) return InterleaveFew<T, 4>(tile, to);
+  const int64_t rows = tile.rows, stride = tile.stride;
+  int64_t c = 0;
+  // A column shorter than 16 bytes spills into those after it, which are
+  // written later. So the last columns are left to the plain loop.
+  const int64_t spare = rows >= N ? 0 : N;
+  for (; c + N + spare <= tile.width; c += N) {
+    for (int64_t r = 0; r < rows; r += N) {
+      const int64_t top = Max<int64_t>(Min(r, rows - N), 0);
+      Vector<T, N> block[N];
+      Unroll<N>([&](int i) TRO_LAMBDA {
+        block[i] = Load<Vector<T, N>>(
+            tile.data + Min(top + i, rows - 1) * stride + c * kBytes);
+      });
+      TransposePieces(block);
+      Unroll<N>([&](int i) TRO_LAMBDA {
+        Store(block[i], to + ((c + i) * rows + top) * kBytes);
+      });
+    }
+  }
+  for (; c < tile.width; ++c) {
+    for (int64_t r = 0; r < rows; ++r) {
+      Store(Load<T>(tile.data + r * stride + c * kBytes),
+            to + (c * rows + r) * kBytes);
+    }
+  }
+}
+
+inline void InterleaveRows(int element_bytes, const Tile& tile, char* to) {
+  (element_bytes == 2   ? InterleaveAs<uint16_t>
+   : element_bytes == 4 ? InterleaveAs<uint32_t>
+                        : InterleaveAs<uint64_t>)(tile, to);
 }
 
 }  // namespace tro::cpu::TRO_ISA

@@ -79,8 +79,9 @@ absl::Status XlaMapKernel::Lower(tf::XlaOpKernelContext* ctx) const {
   TF_ASSIGN_OR_RETURN(spec.parameter, ParameterOf(ctx));
   TF_ASSIGN_OR_RETURN(const Target target, TargetOf(ctx));
   const Arrays arrays = ports.WithoutConstants(inputs);
-  TF_ASSIGN_OR_RETURN(const bool calls,
-                      ShouldCall(target, arrays, Elements(layout.dims)));
+  TF_ASSIGN_OR_RETURN(
+      const bool calls,
+      ShouldCallMap(target, spec, arrays, layout.dims, layout.reduced));
   if (calls) {
     return SetOutputs(ctx, CallMap(spec, layout.axes, arrays,
                                    OutputShapes(ctx, layout.outputs)));

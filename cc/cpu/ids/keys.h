@@ -1,7 +1,7 @@
 // Work on the rows of an int64 matrix, such as the indices of a sparse tensor.
 
-#ifndef TRO_CC_CPU_SEGMENTS_KEYS_H_
-#define TRO_CC_CPU_SEGMENTS_KEYS_H_
+#ifndef TRO_CC_CPU_IDS_KEYS_H_
+#define TRO_CC_CPU_IDS_KEYS_H_
 
 #include "cc/cpu/api.h"
 #include "cc/cpu/backend.h"
@@ -18,4 +18,4 @@ const char* Compute(const Backend& backend, const IndexProblem& problem,
 
 }  // namespace tro::cpu
 
-#endif  // TRO_CC_CPU_SEGMENTS_KEYS_H_
+#endif  // TRO_CC_CPU_IDS_KEYS_H_

@@ -1,4 +1,4 @@
-#include "cc/cpu/segments/keys.h"
+#include "cc/cpu/ids/keys.h"
 
 #include <algorithm>
 #include <atomic>
@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "cc/core/large_array.h"
+#include "cc/cpu/ids/sort.h"
 #include "cc/cpu/parallel.h"
-#include "cc/cpu/segments/runs.h"
 
 namespace tro::cpu {
 namespace {
