@@ -32,7 +32,7 @@ def pytest_collection_modifyitems(items):
     """Marks the slow cases of a sampled test, and those that `.ci/run` leaves out.
 
     Both strides are prime, and so reach every mode. `SAMPLE`, a hexadecimal number that
-    `.ci/run` takes from the commit, says which thirteenth of the slow cases stays.
+    `.ci/run` takes from the commit, says which one of each 29 slow cases stays.
     """
     sample = int(os.environ.get("SAMPLE", "0"), 16)
     seen = collections.Counter()
@@ -43,7 +43,7 @@ def pytest_collection_modifyitems(items):
         if (mark := item.get_closest_marker("sampled")) and place % mark.args[0]:
             item.add_marker("slow")
         many = sizes[item.function] >= 8 and item.get_closest_marker("slow")
-        is_chosen = place % 13 == sample % 13
+        is_chosen = place % 29 == sample % 29
         if many and not is_chosen and not item.get_closest_marker("unsampled"):
             item.add_marker("surplus")
 

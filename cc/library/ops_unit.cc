@@ -4,6 +4,12 @@
 #include "cc/tf_private/skipped_headers.h"
 // Nothing may come before that.
 
+// From 2.23 on, a template here calls a function that TensorFlow deprecates.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include "tensorflow/core/framework/resource_handle.h"
+#pragma GCC diagnostic pop
+
 #include "cc/library/definitions.cc"
 #include "cc/ops/cpu_kernel.cc"
 #include "cc/ops/families/by_id/bags.cc"
@@ -27,5 +33,6 @@
 #include "cc/ops/variable_kernel.cc"
 #include "cc/tf_private/inner_kernels.cc"
 #include "cc/tf_private/kernel_registry.cc"
+#include "cc/tf_private/log_messages.cc"
 #include "cc/tf_private/old_libstdcxx.cc"
 #include "cc/tf_private/threads.cc"

@@ -1,10 +1,18 @@
-// Copies a strided matrix to contiguous rows, which is mostly a transposition.
+// Copies a strided matrix to contiguous rows, which is mostly a transposition,
+// and back.
 
 #ifndef TRO_CC_CPU_SIMD_GATHER_H_
 #define TRO_CC_CPU_SIMD_GATHER_H_
 
 #include "cc/cpu/backend.h"
 #include "cc/cpu/simd/vector.h"
+
+// Says that the turns of the next loop touch different memory.
+#if defined(__clang__)
+#define TRO_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define TRO_INDEPENDENT _Pragma("GCC ivdep")
+#endif
 
 namespace tro::cpu::TRO_ISA {
 
@@ -51,11 +59,7 @@ template <typename T, int kRows>
 void Deinterleave(const char* __restrict from, int64_t width,
                   char* __restrict to) {
   char* __restrict second = to + width * sizeof(T);
-#if defined(__clang__)
-#pragma clang loop vectorize(assume_safety)
-#else
-#pragma GCC ivdep
-#endif
+  TRO_INDEPENDENT
   for (int64_t c = 0; c < width; ++c) {
     Store(Load<T>(from + c * kRows * sizeof(T)), to + c * sizeof(T));
     for (int r = 1; r < kRows; ++r) {
@@ -154,11 +158,7 @@ template <typename T, int kRows>
 void InterleaveFew(const Tile& tile, char* __restrict to) {
   const char* __restrict const from = tile.data;
   const int64_t width = tile.width, stride = tile.stride;
-#if defined(__clang__)
-#pragma clang loop vectorize(assume_safety)
-#else
-#pragma GCC ivdep
-#endif
+  TRO_INDEPENDENT
   for (int64_t c = 0; c < width; ++c) {
     for (int r = 0; r < kRows; ++r) {
       Store(Load<T>(from + r * stride + c * sizeof(T)),
