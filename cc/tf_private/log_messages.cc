@@ -3,7 +3,7 @@
 
 #include "tensorflow/core/platform/logging.h"
 
-#if TRO_TF_VERSION == 219 || TRO_TF_VERSION == 220
+#if TRO_TF_VERSION >= 218 && TRO_TF_VERSION <= 220
 template absl::log_internal::LogMessage&
 absl::log_internal::LogMessage::operator<<(const int&);
 template absl::log_internal::LogMessage&

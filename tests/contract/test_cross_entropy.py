@@ -63,6 +63,19 @@ def smoothed(labels, classes, smoothing):
     return one_hot * (1 - oracle.LONG(smoothing)) + oracle.LONG(smoothing) / classes
 
 
+def test_second_derivatives_of_an_unknown_batch_are_optimised_in_silence(rng, capfd):
+    x, labels = np.float32(rng.standard_normal((2, 3, 5))), rng.integers(5, size=(2, 3))
+
+    def fn(x, labels):
+        slopes = derivatives.gradient(lambda x: SPARSE(labels, x))
+        return derivatives.gradient(lambda x: tf.square(slopes(x)))(x)
+
+    specs = [tf.TensorSpec((None, 3, 5)), tf.TensorSpec((None, 3), tf.int64)]
+    got = modes.run("graph", fn, x, labels, input_signature=specs)
+    assert "topological" not in capfd.readouterr().err
+    expect.close(got, modes.run("eager", fn, x, labels), 1e-5, 1e-7)
+
+
 @pytest.mark.parametrize("ties", [1, 4000])
 def test_a_small_slope_at_the_label_keeps_its_digits(ties, kernel_mode):
     x = np.float64([np.arange(9000) < ties] * 2) / 8

@@ -163,7 +163,6 @@ def _softmax(call: Call) -> tf.Tensor:
     # summing, where it would round the small terms away. If several elements tie for
     # the maximum, the 1s of all but one are added back.
     wins = tf.cast(tf.equal(gaps, 0), tf.float64)
-    others = total(terms - wins)
-    others += tf.nn.relu(total(wins) - 1)
-    y = wide.where(call.mask, gaps - tf.math.log1p(others), -math.inf)
+    logs = wide.log1p_of_sum(total(terms - wins), tf.nn.relu(total(wins) - 1))
+    y = wide.where(call.mask, gaps - logs, -math.inf)
     return wide.cast(y, call.x.dtype)

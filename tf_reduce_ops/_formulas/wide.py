@@ -167,6 +167,15 @@ def root(x: tf.Tensor) -> tf.Tensor:
     return where(nonzero, tf.sqrt(where(nonzero, x, 1)))
 
 
+def log1p_of_sum(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:
+    """Returns log(1 + a + b), for two tensors of one shape.
+
+    The gradient adds 1 to the sum. If that sum were an `AddV2`, Grappler would move the
+    constant into it, which makes a cycle in a graph of unknown shapes.
+    """
+    return tf.math.log1p(tf.add_n([a, b]))
+
+
 def magnitude(x: tf.Tensor) -> tf.Tensor:
     if x.dtype.is_complex:
         return reduce(_ops.EUCLIDEAN_NORM, x, ())

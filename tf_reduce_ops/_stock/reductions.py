@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tf_reduce_ops import _compat
 from tf_reduce_ops._formulas.scaling import clamp
-from tf_reduce_ops._formulas.wide import is_nonzero, like, root, where
+from tf_reduce_ops._formulas.wide import is_nonzero, like, log1p_of_sum, root, where
 from tf_reduce_ops._stock import integers, slices
 from tf_reduce_ops._stock.slices import Scale, StockSlices, magnitudes
 
@@ -145,7 +145,7 @@ def log_of_total(s: StockSlices, gaps: tf.Tensor) -> tf.Tensor:
     # summing, where it would round the small terms away. If several elements tie for
     # the maximum, the 1s of all but one are added back.
     wins = tf.cast(tf.equal(gaps, 0), gaps.dtype)
-    return tf.math.log1p(s.sum(tf.exp(gaps) - wins) + tf.nn.relu(s.sum(wins) - 1))
+    return log1p_of_sum(s.sum(tf.exp(gaps) - wins), tf.nn.relu(s.sum(wins) - 1))
 
 
 def _logsumexp(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
