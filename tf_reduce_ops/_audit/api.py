@@ -34,7 +34,7 @@ def audit() -> Iterator[Report]:
       what could not be, and `report.to_json()` holds all three.
 
     >>> with tro.audit() as report:
-    ...     y = tf.math.l2_normalize(tf.constant([300, 400], tf.float16))
+    ...     y = tf.math.l2_normalize([3e20, 4e20])
     >>> (finding,) = report.findings
     >>> print(y.numpy(), finding.cause, f"{finding.ours:.1f}")
     [0. 0.] overflow 0.8

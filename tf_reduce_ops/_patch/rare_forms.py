@@ -16,8 +16,8 @@ import tensorflow as tf
 from tf_reduce_ops import _compat
 
 _MOST_FORMS = 1024
-_results: dict[Hashable, list[tuple[tf.DType | None, bool]]] = {}
-"""For each accepted form: each result's dtype, and whether it is a `WeakTensor`."""
+_results: dict[Hashable, list[tuple[tf.DType | None, type]]] = {}
+"""For each accepted form: each result's dtype, if it is a tensor, and its class."""
 
 
 def conform(
@@ -33,17 +33,18 @@ def conform(
         if len(_results) >= _MOST_FORMS:
             _results.clear()
         kinds = _results[key] = [
-            (y.dtype if tf.is_tensor(y) else None, isinstance(y, _compat.WeakTensor))
-            for y in leaves
+            (y.dtype if tf.is_tensor(y) else None, type(y)) for y in leaves
         ]
     pairs = zip(tf.nest.flatten(ours), kinds, strict=True)
     return tf.nest.pack_sequence_as(ours, [_as_kind(y, *kind) for y, kind in pairs])
 
 
-def _as_kind(y: Any, dtype: tf.DType | None, is_weak: bool) -> Any:
+def _as_kind(y: Any, dtype: tf.DType | None, kind: type) -> Any:
+    if issubclass(kind, tf.Tensor):  # Ours may be an argument that was handed back.
+        y = tf.convert_to_tensor(y, dtype_hint=dtype)
     if dtype is not None and y.dtype != dtype:
         y = tf.cast(y, dtype)
-    if is_weak and isinstance(y, tf.Tensor):
+    if issubclass(kind, _compat.WeakTensor) and isinstance(y, tf.Tensor):
         return _compat.WeakTensor.from_tensor(y)
     return y
 

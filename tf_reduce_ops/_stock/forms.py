@@ -156,12 +156,12 @@ def _check(condition: tf.Tensor, x: tf.Tensor, message: str) -> tf.Tensor:
 
 
 def _remainder(zero: tf.Tensor, order: int, message: str) -> tf.Tensor:
-    """Returns |zero|^(order - 1/2), whose derivatives below `order` are zero.
+    """Returns a difference of two powers, whose derivatives below `order` are zero.
 
-    The derivative of that order is NaN, since stock ops cannot raise an error for one
-    derivative alone.
+    The derivative of that order is inf - inf, or NaN, since stock ops cannot raise an
+    error for one derivative alone.
     """
-    return tf.pow(tf.abs(zero), order - 0.5)
+    return tf.pow(zero, order - 0.75) - tf.pow(zero, order - 0.25)
 
 
 def _folded_pair(

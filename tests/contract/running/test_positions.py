@@ -62,7 +62,7 @@ def test_ragged_input_is_the_masked_dense_tensor(rng, row, axis, mode):
         got = modes.run(mode, lambda x, where: row.fn(x, axis, where=where), x, where)
         live = x.with_flat_values(np.ones((40, 2), bool)) if mask is None else where
         want = row.reference(x.to_tensor().numpy(), axis, live.to_tensor().numpy())
-        expect.equal(got.to_tensor(-1, want.shape), want)
+        expect.equal(got.to_tensor(-1, shape=want.shape), want)
 
 
 @table.every_position

@@ -225,6 +225,8 @@ if hasattr(keras.ops, "cdist"):
     )
 if modes.VERSION < (2, 22):
     del FAULTS["label 2049"]  # An older loss has no dtype, or casts its labels to none.
+if modes.VERSION >= (2, 23):  # Stock has mended these.
+    del FAULTS["unit"], FAULTS["no elements"]
 
 
 def flat(results):
@@ -285,10 +287,11 @@ def shifted_norm(x):
     ("fn", "x", "cause"),
     [
         (shifted_norm, f32([[-2e20, 1e20, 3e20]]), "overflow"),
-        (
+        pytest.param(
             lambda x: tf.math.l2_normalize(x, -1),
             f16([[3e-5, 4e-5], [3, 4]]),
             "underflow",
+            marks=pytest.mark.skipif(modes.VERSION >= (2, 23), reason="stock is right"),
         ),
         (lambda x: tf.norm(x, axis=1), f32([[3e20, 4e20], [np.nan, 1]]), "overflow"),
         (
@@ -335,7 +338,7 @@ def test_findings_are_sorted_by_harm():
         xent.sparse_softmax_cross_entropy_with_logits([0], [[20.0, 0.0]])
         tf.clip_by_norm(repeated(tf.ones([2, 2])), 1.0)
         tf.norm([3e20, 4e20])
-        tf.math.l2_normalize(f16([300, 400]))
+        tf.math.l2_normalize([3e20, 4e20])
     assert [f.function.rpartition(".")[2][:6] for f in report.findings] == [
         *("norm", "l2_nor", "clip_b", "sparse")
     ]

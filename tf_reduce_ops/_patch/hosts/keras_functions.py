@@ -130,6 +130,8 @@ def _rms_normalization(
 def _normalize(x: Any, axis: Any = -1, order: Any = 2, epsilon: Any = None) -> Any:
     if not (isinstance(order, int) and order == 2):
         raise Delegated  # To `keras.ops.norm`.
+    if to_tensor(x).dtype == tf.bool:
+        raise Delegated  # Nothing can overflow, and some releases give bools.
     x = _at_least_vector(to_floats(x))
     # Only the square of epsilon is used.
     floor = _epsilon(abs(epsilon) if type(epsilon) is float else epsilon) ** 2
