@@ -125,6 +125,7 @@ def factors_gradient(
     mantissa and an exponent. The derivatives of the gradient are not split.
     """
     dtype, conj = a.dtype, tf.math.conj
+    # The rule may read only its inputs, so the order's own tensors are among them.
     own = {k: v for k, v in vars(order).items() if isinstance(v, tf.Tensor)}
 
     def orders(inputs: Sequence[tf.Tensor]) -> tuple[Order, Order]:
@@ -141,6 +142,7 @@ def factors_gradient(
         return wide.cast(y, dtype)
 
     def rule(inputs: Sequence[tf.Tensor], upstream: tf.Tensor) -> list[Any]:
+        """The product rule for conj(before) * after, two recurrences in `a`."""
         a, b, g, u = map(wide.widen, (*inputs[:3], upstream))
         forward, backward = orders(inputs)
         of_before = conj(_times(backward.recur(conj(a), g), u))

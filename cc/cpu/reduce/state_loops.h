@@ -61,8 +61,8 @@ struct StateLoops {
   static void FoldScattered(const Spec& spec, const ScatteredRows& given,
                             uint64_t* table) {
     const A accumulator = MakeAccumulator<A>(spec);
-    const ScatteredRows rows =
-        given;  // A local copy, which no store can alias.
+    // A local copy, which no store can alias.
+    const ScatteredRows rows = given;
     const auto fold_rows = [&](auto width) TRO_LAMBDA {
       const int64_t pitch = width * kFields<State>;
       for (int64_t i = 0; i < rows.count; ++i) {
