@@ -40,7 +40,8 @@ def conform(
 
 
 def _as_kind(y: Any, dtype: tf.DType | None, kind: type) -> Any:
-    if issubclass(kind, tf.Tensor):  # Ours may be an argument that was handed back.
+    # Ours may be an argument that was handed back, where the original converts it.
+    if issubclass(kind, tf.Tensor) and not isinstance(y, kind):
         y = tf.convert_to_tensor(y, dtype_hint=dtype)
     if dtype is not None and y.dtype != dtype:
         y = tf.cast(y, dtype)
