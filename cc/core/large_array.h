@@ -12,6 +12,9 @@ namespace tro {
 
 // Scratch that is left uninitialized. It asks for huge pages, since faulting in
 // small ones takes longer than filling them does.
+//
+// It aligns itself within a plain block from malloc. glibc keeps such a block
+// of up to 32 MB for the next call, but maps an aligned one afresh each time.
 template <typename T>
 class LargeArray {
  public:
@@ -19,21 +22,26 @@ class LargeArray {
   explicit LargeArray(int64_t size) {
     constexpr size_t kHugePage = 2 << 20;
     size_t bytes;
-    void* data = nullptr;
     if (__builtin_mul_overflow(size + 1, sizeof(T), &bytes) ||
-        posix_memalign(&data, bytes < kHugePage ? 64 : kHugePage, bytes) != 0) {
+        bytes > PTRDIFF_MAX) {
       throw std::bad_alloc();
     }
-    data_.reset(static_cast<T*>(data));
+    const size_t alignment = bytes < kHugePage ? 64 : kHugePage;
+    size_t room = bytes + alignment;
+    block_.reset(std::malloc(room));
+    void* data = block_.get();
+    if (data == nullptr) throw std::bad_alloc();
+    data_ = static_cast<T*>(std::align(alignment, bytes, data, room));
     if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
   }
-  T* data() const { return data_.get(); }
+  T* data() const { return data_; }
 
  private:
   struct Free {
-    void operator()(T* data) const { std::free(data); }
+    void operator()(void* block) const { std::free(block); }
   };
-  std::unique_ptr<T, Free> data_;
+  std::unique_ptr<void, Free> block_;
+  T* data_ = nullptr;
 };
 
 }  // namespace tro

@@ -19,6 +19,27 @@ struct Range {
   int64_t size;
 };
 
+// One of `shares` nearly equal parts of a range.
+inline Range ShareOf(Range whole, int64_t index, int64_t shares) {
+  const int64_t begin = whole.size * index / shares;
+  return {whole.begin + begin, whole.size * (index + 1) / shares - begin};
+}
+
+// The first index in [low, high) for which `holds` is true, or else `high`. It
+// bisects, so `holds` should be true from there on.
+template <typename Predicate>
+int64_t FirstWhere(int64_t low, int64_t high, Predicate holds) {
+  while (low < high) {
+    const int64_t middle = low + (high - low) / 2;
+    if (holds(middle)) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
 // Some axes, indexed as one in row-major order, and cut into tiles.
 class Space {
  public:

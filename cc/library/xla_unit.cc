@@ -20,6 +20,7 @@
 #include "cc/tf2xla/hlo/runner.cc"
 #include "cc/tf2xla/hlo/slices.cc"
 #include "cc/tf2xla/kernel.cc"
+#include "cc/tf2xla/lone_elements.cc"
 #include "cc/tf2xla/maps/float32_distances.cc"
 #include "cc/tf2xla/maps/list_kernel.cc"
 #include "cc/tf2xla/maps/map_kernel.cc"

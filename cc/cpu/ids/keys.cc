@@ -66,7 +66,7 @@ class Hasher {
       starts = chunks_.PlaceBuckets(cursors_);
     } else {
       for (int64_t c = 0; c < chunks_.count; ++c)
-        cursors_[c] = chunks_.begin(c);
+        cursors_[c] = chunks_.RowsOf(c).begin;
     }
     ParallelFor(executor, chunks_.count, [&](int64_t c) {
       EachRow(c, [entries = entries_.data(), positions = problem_.positions](
@@ -93,10 +93,11 @@ class Hasher {
   template <typename F>
   void EachRow(int64_t chunk, F f) {
     const int64_t* const keys = problem_.keys;
-    const int64_t columns = problem_.columns, end = chunks_.begin(chunk + 1);
+    const int64_t columns = problem_.columns;
+    const auto [begin, size] = chunks_.RowsOf(chunk);
     const uint64_t buckets = buckets_;
     int64_t* const cursors = cursors_.data() + chunk * buckets;
-    for (int64_t i = chunks_.begin(chunk); i < end; ++i) {
+    for (int64_t i = begin; i < begin + size; ++i) {
       const uint64_t hash = HashRow(keys + i * columns, columns);
       f(cursors[(hash >> 32) * buckets >> 32],
         Entry{static_cast<uint32_t>(hash), static_cast<int32_t>(i)});
@@ -170,7 +171,8 @@ const char* Compute(const Backend&, const IndexProblem& problem,
     const auto [groups, strides, ids] = problem;
     const auto* const indices = static_cast<const uint64_t*>(groups.data);
     bool inside = true;
-    for (int64_t r = chunks.begin(c), end = chunks.begin(c + 1); r < end; ++r) {
+    const auto [begin, size] = chunks.RowsOf(c);
+    for (int64_t r = begin; r < begin + size; ++r) {
       uint64_t id = 0;
       for (int64_t a = 0; a < groups.rank; ++a) {
         const uint64_t index = indices[r * groups.rank + a];

@@ -65,13 +65,10 @@ const char* DealByIds(const Groups& groups, const char* input,
                       Buckets& buckets) {
   const Id* const ids = static_cast<const Id*>(groups.data);
   const int64_t count = CeilDiv(groups.segments, int64_t{1} << buckets.shift);
-  const auto rows_of = [&](int64_t c) {
-    return Range{chunks.begin(c), chunks.begin(c + 1) - chunks.begin(c)};
-  };
   std::vector<int64_t> cursors(chunks.count * count);
   std::atomic<bool> too_large{false};
   ParallelFor(executor, chunks.count, [&](int64_t c) {
-    if (!CountRows(ids, rows_of(c), groups.segments, buckets.shift,
+    if (!CountRows(ids, chunks.RowsOf(c), groups.segments, buckets.shift,
                    cursors.data() + c * count)) {
       too_large = true;
     }
@@ -83,7 +80,7 @@ const char* DealByIds(const Groups& groups, const char* input,
       using Item = decltype(item);
       (buckets.shift > 0
            ? DealRows<Item, true, Id>
-           : DealRows<Item, false, Id>)(ids, input, rows_of(c),
+           : DealRows<Item, false, Id>)(ids, input, chunks.RowsOf(c),
                                         cursors.data() + c * count, buckets);
     });
   });

@@ -21,7 +21,7 @@ struct Chunks {
   Chunks(int64_t rows, const Tuning& tuning)
       : rows(rows),
         count(std::clamp<int64_t>(rows / tuning.task_elements, 1, kIdChunks)) {}
-  int64_t begin(int64_t chunk) const { return rows * chunk / count; }
+  Range RowsOf(int64_t chunk) const { return ShareOf({0, rows}, chunk, count); }
 
   // For a stable partition into buckets. `counts` has each chunk's rows in each
   // bucket, and gets the place of the first of them. Returns the place at which

@@ -339,9 +339,10 @@ void ScanWorker::RunTileOfPieces(Range steps, int64_t pieces, int64_t height,
   for (int i = 0; i < outputs_; ++i) {
     if (tile.to_planes) Narrow(i, 0, pieces * piece, scratch_.rounded);
     char* const output = Output(i, elements.begin);
-    backend.gather(result_bytes_, scratch_.rounded, result_bytes_,
-                   pieces * result_bytes_, pieces, piece,
-                   is_direct ? output : scratch_.padded);
+    backend.interleave(
+        result_bytes_,
+        {scratch_.rounded, piece, pieces, pieces * result_bytes_},
+        is_direct ? output : scratch_.padded);
     if (!is_direct) Replace(scratch_.padded, elements.size, output);
   }
 }

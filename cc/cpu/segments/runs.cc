@@ -91,14 +91,21 @@ struct MatrixReader {
   uint64_t columns;
 };
 
-// Writes the splits for the chunk of rows [row, end), or returns false if they
-// are out of order. `id` is the segment of the chunk's first row, and
-// `end_id` that of the next chunk's first row. It writes the ends of the
-// segments in [id, end_id).
+// Writes the splits for a chunk of rows, or returns false if they are out of
+// order. `first_id` is the segment of the chunk's first row, and `end_id` that
+// of the next chunk's first row. It writes the ends of the segments in
+// [first_id, end_id).
+//
+// A branch on a change of segment would be mispredicted for each short run. So
+// every row writes its segment's end, and a running maximum then gives an empty
+// segment the end of the one before.
 template <typename Reader>
-bool SplitChunk(const Reader read, int64_t row, int64_t end, int64_t id,
-                int64_t end_id, int64_t* splits) {
+bool SplitChunk(const Reader read, Range rows, int64_t first_id, int64_t end_id,
+                int64_t* splits) {
   int64_t* const ends = splits + 1;
+  const int64_t end = rows.begin + rows.size;
+  std::fill(ends + first_id, ends + end_id, 0);
+  int64_t row = rows.begin, id = first_id;
   while (row < end && id < end_id) {
     if (row > 0 && row + kIdBlock <= end && read.Continues(row) &&
         read(row) == id) {
@@ -108,21 +115,17 @@ bool SplitChunk(const Reader read, int64_t row, int64_t end, int64_t id,
     for (const int64_t stop = std::min(end, row + kIdBlock); row < stop;
          ++row) {
       const int64_t next = read(row);
-      if (__builtin_expect(
-              static_cast<uint64_t>(next - id) > 1 || next >= end_id, 0)) {
-        if (next < id || next > end_id) return false;
-        std::fill(ends + id + 1, ends + next, row);
-        if (next == end_id) {
-          id = next;
-          break;
-        }
+      if (__builtin_expect(next < id || next >= end_id, 0)) {
+        if (next != end_id) return false;
+        id = next;
+        break;
       }
-      // Every row writes its segment's end, since a branch on a change of
-      // segment would be mispredicted for each short run.
       ends[id = next] = row + 1;
     }
   }
-  if (id < end_id) std::fill(ends + id + 1, ends + end_id, end);
+  for (int64_t s = first_id, latest = 0; s < end_id; ++s) {
+    ends[s] = latest = std::max(latest, +ends[s]);
+  }
   // The remaining rows must all be in the next chunk's first segment, whose end
   // a later chunk writes.
   for (; row < end; ++row) {
@@ -144,7 +147,8 @@ bool SplitSorted(const Reader& read, const Chunks& chunks, int64_t segments,
   // Each chunk writes only the splits up to the next one's first segment.
   std::vector<int64_t> firsts;
   for (int64_t c = 0; c < chunks.count; ++c) {
-    firsts.push_back(chunks.rows == 0 ? segments : read(chunks.begin(c)));
+    firsts.push_back(chunks.rows == 0 ? segments
+                                      : read(chunks.RowsOf(c).begin));
   }
   firsts.push_back(segments);
   if (firsts[0] == kBroken || !std::is_sorted(firsts.begin(), firsts.end())) {
@@ -153,8 +157,8 @@ bool SplitSorted(const Reader& read, const Chunks& chunks, int64_t segments,
   std::fill_n(splits, firsts[0] + 1, 0);
   std::atomic<bool> sorted{true};
   ParallelFor(executor, chunks.count, [&](int64_t c) {
-    if (sorted && !SplitChunk(read, chunks.begin(c), chunks.begin(c + 1),
-                              firsts[c], firsts[c + 1], splits)) {
+    if (sorted &&
+        !SplitChunk(read, chunks.RowsOf(c), firsts[c], firsts[c + 1], splits)) {
       sorted = false;
     }
   });
@@ -190,16 +194,9 @@ const char* GroupByIds(const Groups& groups, int64_t row_bytes, bool may_sort,
 }  // namespace
 
 int64_t SegmentAt(const Runs& runs, int64_t segments, uint64_t work) {
-  int64_t low = 0;
-  for (int64_t high = segments; low < high;) {
-    const int64_t middle = low + (high - low) / 2;
-    if (static_cast<uint64_t>(runs.splits[middle]) + middle < work) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
+  return FirstWhere(0, segments, [&](int64_t s) {
+    return static_cast<uint64_t>(runs.splits[s]) + s >= work;
+  });
 }
 
 bool AreValidSplits(const Groups& groups, const int64_t* splits) {

@@ -2,38 +2,15 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
-#include <numeric>
 #include <vector>
 
-#include "cc/core/large_array.h"
 #include "cc/core/numbers.h"
 #include "cc/cpu/ids/sort.h"
 #include "cc/cpu/parallel.h"
-#include "cc/cpu/reduce/plan.h"
-#include "cc/cpu/reduce/states.h"
+#include "cc/cpu/segments/tables.h"
 
 namespace tro::cpu {
 namespace {
-
-// A table's cell may take all of its rows in series. After 2^24 positive terms
-// or factors, float64 still has 53 - 24 = 29 good bits.
-constexpr int64_t kMostSerialRows = 1 << 24;
-
-// For the same reason the accuracy is raised: to a compensated sum if the terms
-// can cancel, and otherwise to at least 32 bits.
-Spec SpecFor(Spec spec) {
-  const bool cannot_cancel = InfoOf(spec.kind).Has(kCannotCancel);
-  spec.accuracy_bits = std::max(spec.accuracy_bits, cannot_cancel ? 32 : 64);
-  return spec;
-}
-
-// What some rows add to some segments. Each segment has a state for each
-// column, and a state's fields lie together.
-struct Table {
-  LargeArray<uint64_t> states;
-  LargeArray<uint32_t> counts;
-};
 
 class Scatterer {
  public:
@@ -41,22 +18,20 @@ class Scatterer {
       : backend_(backend),
         problem_(problem),
         groups_(problem.groups),
-        width_(problem.width),
-        row_bytes_(width_ * SizeOf(problem.spec.input)),
-        spec_(SpecFor(problem.spec)),
-        kernel_(backend.choose(spec_, Use::kSegments)),
-        counted_(InfoOf(spec_.kind).Has(kNeedsCount) || problem.has_empty) {}
+        tabulator_(backend, problem) {}
+
+  int64_t TableBytes() const { return tabulator_.BytesOf(groups_.segments); }
 
   // Each task takes a chunk of the rows, and the tables are then merged.
   void RunInChunks(int64_t chunks, const Executor& executor) {
     std::vector<Table> tables(chunks);
     const Range all{0, groups_.segments};
     ParallelFor(executor, chunks, [&](int64_t chunk) {
-      tables[chunk] = FoldByIds(Share(groups_.rows, chunk, chunks), all);
+      tables[chunk] = FoldByIds(ShareOf({0, groups_.rows}, chunk, chunks), all);
     });
     const int64_t tasks = Tasks();
     ParallelFor(executor, tasks, [&](int64_t task) {
-      Finish(tables.data(), chunks, 0, Share(all.size, task, tasks));
+      Finish(tables, 0, ShareOf(all, task, tasks));
     });
   }
 
@@ -67,7 +42,7 @@ class Scatterer {
     const int64_t parts =
         std::min({executor.threads, kMostParts, groups_.segments});
     ParallelFor(executor, parts, [&](int64_t part) {
-      const Range segments = Share(groups_.segments, part, parts);
+      const Range segments = ShareOf({0, groups_.segments}, part, parts);
       Reduce({0, groups_.rows}, segments,
              [&](Range rows) { return FoldByIds(rows, segments); });
     });
@@ -81,13 +56,15 @@ class Scatterer {
     std::vector<int64_t> starts(parts + 1, groups_.rows);
     starts[0] = 0;
     for (int64_t part = 1; part < parts; ++part) {
-      starts[part] = FirstRowFrom(starts[part - 1],
-                                  Share(groups_.segments, part, parts).begin);
+      const int64_t first = ShareOf({0, groups_.segments}, part, parts).begin;
+      starts[part] =
+          FirstWhere(starts[part - 1], groups_.rows,
+                     [&](int64_t row) { return groups_.IdAt(row) >= first; });
     }
     std::atomic<bool> in_order{true};
     ParallelFor(executor, parts, [&](int64_t part) {
       if (!in_order) return;
-      const Range segments = Share(groups_.segments, part, parts);
+      const Range segments = ShareOf({0, groups_.segments}, part, parts);
       Reduce({starts[part], starts[part + 1] - starts[part]}, segments,
              [&](Range rows) { return FoldByIds(rows, segments, &in_order); });
     });
@@ -100,7 +77,8 @@ class Scatterer {
   void RunInBuckets(const Tuning& tuning, const Executor& executor) {
     Buckets buckets;
     if (DealToBuckets(groups_, static_cast<const char*>(problem_.input),
-                      row_bytes_, Chunks(groups_.rows, tuning), executor,
+                      problem_.width * SizeOf(problem_.spec.input),
+                      Chunks(groups_.rows, tuning), executor,
                       buckets) != nullptr) {
       too_large_ = true;
       return;
@@ -112,92 +90,21 @@ class Scatterer {
         return tile.size;
       };
       Reduce(buckets.RowsOf(bucket), segments, [&](Range rows) {
-        return Fold(buckets.items.data(), rows, segments.size, find);
+        return tabulator_.Fold(buckets.items.data(), rows, segments.size, find);
       });
     });
   }
 
-  int64_t TableBytes() const {
-    return groups_.segments * width_ * kernel_.fields * 8;
-  }
-
   const char* Outcome() const {
     if (too_large_ && !groups_.drops) return kIdTooLarge;
-    return out_of_range_ && spec_.input == DType::kFloat64 ? kMustSort
-                                                           : nullptr;
+    return out_of_range_ && problem_.spec.input == DType::kFloat64 ? kMustSort
+                                                                   : nullptr;
   }
 
  private:
-  static Range Share(int64_t size, int64_t index, int64_t shares) {
-    const int64_t begin = size * index / shares;
-    return {begin, size * (index + 1) / shares - begin};
-  }
-
   int64_t Tasks() const {
-    return CeilDiv(groups_.segments * width_, kFinishLanes * kTilesPerFinish);
-  }
-
-  // The first row from `low` on whose id is at least `segment`.
-  int64_t FirstRowFrom(int64_t low, int64_t segment) const {
-    for (int64_t high = groups_.rows; low < high;) {
-      const int64_t middle = low + (high - low) / 2;
-      if (groups_.IdAt(middle) < segment) {
-        low = middle + 1;
-      } else {
-        high = middle;
-      }
-    }
-    return low;
-  }
-
-  // A table with one more segment, for the rows that are dropped.
-  Table EmptyTable(int64_t segments) const {
-    const int64_t size = (segments + 1) * width_ * kernel_.fields;
-    Table table{LargeArray<uint64_t>(size),
-                LargeArray<uint32_t>(counted_ ? segments + 1 : 0)};
-    if (counted_) std::fill_n(table.counts.data(), segments + 1, 0);
-    StateBuffer empty(kernel_, 1);
-    const States state = empty.states();
-    kernel_.clear(spec_, state, 1);
-    uint64_t* const states = table.states.data();
-    const int64_t pattern = std::min(size, kFinishLanes * kernel_.fields);
-    for (int f = 0; f < kernel_.fields; ++f) {
-      for (int64_t i = f; i < pattern; i += kernel_.fields) {
-        std::memcpy(states + i, state.data + f * state.pitch, 8);
-      }
-    }
-    for (int64_t i = pattern; i < size; i += pattern) {
-      std::copy_n(states, std::min(pattern, size - i), states + i);
-    }
-    return table;
-  }
-
-  // `find(tile, cells, places)` writes the cells of the rows in a tile that
-  // count, and returns their number. Unless all count, it writes their places
-  // in the tile too.
-  template <typename Find>
-  Table Fold(const char* input, Range rows, int64_t segments, Find find) const {
-    Table table = EmptyTable(segments);
-    uint32_t* const counts = table.counts.data();
-    const int64_t height = kScatterElements / width_;
-    std::vector<uint32_t> cells(height + kPrefetchCells), places(height);
-    std::iota(places.begin(), places.end(), 0);
-    std::vector<char> plane(8 * (kScatterElements + kOverreadLanes));
-    for (int64_t done = 0; done < rows.size; done += height) {
-      const Range tile{rows.begin + done, std::min(height, rows.size - done)};
-      const int64_t kept = find(tile, cells.data(), places.data());
-      if (kept == 0) continue;
-      backend_.widen(
-          spec_.input,
-          kernel_.form == Form::kNative ? Form::kDoubles : kernel_.form,
-          {input + tile.begin * row_bytes_, 1, tile.size * width_, 0}, 1,
-          plane.data());
-      kernel_.fold_scattered(
-          spec_, {plane.data(), width_, kept, places.data(), cells.data()},
-          table.states.data());
-      for (int64_t r = 0; counted_ && r < kept; ++r) ++counts[cells[r]];
-    }
-    return table;
+    return CeilDiv(groups_.segments * problem_.width,
+                   kFinishLanes * kTilesPerFinish);
   }
 
   // Folds the input's rows that are in these segments. If `all_kept` is given,
@@ -216,8 +123,8 @@ class Scatterer {
       if (all_kept != nullptr && kept < tile.size) *all_kept = false;
       return kept;
     };
-    return Fold(static_cast<const char*>(problem_.input), rows, segments.size,
-                find);
+    return tabulator_.Fold(static_cast<const char*>(problem_.input), rows,
+                           segments.size, find);
   }
 
   // Writes the results of these segments. `fold` gives the table of some rows.
@@ -225,68 +132,22 @@ class Scatterer {
   void Reduce(Range rows, Range segments, F fold) {
     std::vector<Table> tables(rows.size / kMostSerialRows + 1);
     for (size_t t = 0; t < tables.size(); ++t) {
-      const Range share = Share(rows.size, t, tables.size());
-      tables[t] = fold(Range{rows.begin + share.begin, share.size});
+      tables[t] = fold(ShareOf(rows, t, tables.size()));
     }
-    Finish(tables.data(), tables.size(), segments.begin, segments);
+    Finish(tables, segments.begin, segments);
   }
 
-  // Moves some of a table's states to planes, a field in each.
-  void Unpack(const uint64_t* from, int64_t lanes, States to) const {
-    for (int f = 0, fields = kernel_.fields; f < fields; ++f) {
-      char* const field = to.data + f * to.pitch;
-      for (int64_t i = 0; i < lanes; ++i) {
-        std::memcpy(field + 8 * i, from + i * fields + f, 8);
-      }
-    }
-  }
-
-  // Merges tables that begin at the segment `origin`, and writes the results.
-  void Finish(const Table* tables, int64_t count, int64_t origin,
+  void Finish(const std::vector<Table>& tables, int64_t origin,
               Range segments) {
-    StateBuffer buffers[] = {{kernel_, kFinishLanes}, {kernel_, kFinishLanes}};
-    const LargeArray<char> planes((kRangeStatusPlane + 1) * kPlanePitch);
-    std::vector<double> counts(kFinishLanes + kOverreadLanes);
-    const States total = buffers[0].states();
-    const int64_t end = segments.begin + segments.size;
-    const int64_t height = kFinishLanes / width_;
-    for (int64_t at = segments.begin; at < end; at += height) {
-      const int64_t size = std::min(height, end - at), lanes = size * width_;
-      if (counted_) std::fill_n(counts.data(), size, 0);
-      for (int64_t t = 0; t < count; ++t) {
-        const States part = buffers[t > 0].states();
-        Unpack(
-            tables[t].states.data() + (at - origin) * width_ * kernel_.fields,
-            lanes, part);
-        if (t > 0) kernel_.merge(spec_, total, part, lanes);
-        for (int64_t i = 0; counted_ && i < size; ++i) {
-          counts[i] +=
-              static_cast<int32_t>(tables[t].counts.data()[at - origin + i]);
-        }
-      }
-      for (int64_t i = size - 1; counted_ && width_ > 1 && i >= 0; --i) {
-        std::fill_n(&counts[i * width_], width_, +counts[i]);
-      }
-      const Counts each{problem_.length,
-                        problem_.length > 0 ? nullptr : counts.data()};
-      if (kernel_.finish(spec_, total, lanes, each, planes.data())) {
-        out_of_range_ = true;
-      }
-      FillEmpty(problem_, counts.data(), lanes, planes.data());
-      backend_.narrow(spec_.result, planes.data(), false, lanes,
-                      static_cast<char*>(problem_.outputs[0]) +
-                          at * width_ * SizeOf(spec_.result));
+    if (tabulator_.Finish(tables.data(), tables.size(), origin, segments)) {
+      out_of_range_ = true;
     }
   }
 
   const Backend& backend_;
   const SegmentProblem& problem_;
   const Groups& groups_;
-  const int64_t width_;
-  const int64_t row_bytes_;
-  const Spec spec_;
-  const Kernel kernel_;
-  const bool counted_;
+  const Tabulator tabulator_;
   std::atomic<bool> too_large_{false};
   std::atomic<bool> out_of_range_{false};
 };
@@ -318,7 +179,7 @@ bool CanScatter(const Backend& backend, const SegmentProblem& problem) {
          problem.width <= kMaxScatterWidth && !IsComplex(spec.input) &&
          op.slice_result_count() == 1 &&
          (problem.length == 0 || op.IgnoresZeros(spec.parameter)) &&
-         backend.choose(SpecFor(spec), Use::kSegments).fold_scattered !=
+         backend.choose(SpecForTables(spec), Use::kSegments).fold_scattered !=
              nullptr;
 }
 

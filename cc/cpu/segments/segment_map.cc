@@ -282,7 +282,9 @@ const char* RunOnSegments(Job& job, const Executor& executor) {
   if (scatters && error == kNotOrdered) {
     error = RunScattered(job.backend, problem, job.tuning, executor, &drops);
   } else if (error == nullptr) {
-    if (!AreValidSplits(groups, job.runs.splits)) return kBadSplits;
+    if (groups.grouping == Grouping::kSplits &&
+        !AreValidSplits(groups, job.runs.splits))
+      return kBadSplits;
     if (problem.width > 0) WalkAllRuns(job, executor);
     drops = job.RowsOf({0, groups.segments}).size < groups.rows;
   }

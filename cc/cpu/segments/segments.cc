@@ -49,11 +49,9 @@ void ReduceLongSegments(Job& job, const Executor& executor) {
     const auto [segment, columns] = job.long_pieces[p];
     const int64_t chunk = task - firsts[p];
     const int64_t chunks = firsts[p + 1] - firsts[p];
-    const Range rows = job.RowsOf(segment);
-    const int64_t begin = rows.size * chunk / chunks;
     Worker worker(job);
-    worker.Fold({rows.begin + begin, rows.size * (chunk + 1) / chunks - begin},
-                columns, job.kernel.scale, worker.states());
+    worker.Fold(ShareOf(job.RowsOf(segment), chunk, chunks), columns,
+                job.kernel.scale, worker.states());
     CopyStates(job.kernel, worker.states(),
                Skip(job.kernel, partials[p].states(), chunk * columns.size),
                columns.size);

@@ -171,6 +171,7 @@ template <typename T>
 void InterleaveAs(const Tile& tile, char* to) {
   constexpr int64_t kBytes = sizeof(T);
   constexpr int N = 16 / kBytes;
+  if (tile.rows == 1) return InterleaveFew<T, 1>(tile, to);
   if (tile.rows == 2) return InterleaveFew<T, 2>(tile, to);
   if (tile.rows == 3) return InterleaveFew<T, 3>(tile, to);
   if (tile.rows == 4) return InterleaveFew<T, 4>(tile, to);
@@ -202,6 +203,11 @@ void InterleaveAs(const Tile& tile, char* to) {
 }
 
 inline void InterleaveRows(int element_bytes, const Tile& tile, char* to) {
+  // These sizes are too rare to repay loops of their own.
+  if (element_bytes == 1 || element_bytes == 16) {
+    return Gather(element_bytes, tile.data, element_bytes, tile.stride,
+                  tile.width, tile.rows, to);
+  }
   (element_bytes == 2   ? InterleaveAs<uint16_t>
    : element_bytes == 4 ? InterleaveAs<uint32_t>
                         : InterleaveAs<uint64_t>)(tile, to);

@@ -30,28 +30,6 @@ bool MayShapeFromBranch(const Request& request) {
              kMaxShapeElements;
 }
 
-// A slice of one element is all per-slice work, which XLA keeps in registers
-// and the CPU kernels in memory. That gains up to a half, unless the work has
-// exponentials or, as in float64, scales.
-bool IsFasterAsLoneElements(Kind kind, DType type) {
-  switch (kind) {
-    case Kind::kLayerNorm:
-    case Kind::kLayerNormGrad:
-    case Kind::kClipByNorm:
-    case Kind::kVarianceGrad:
-    case Kind::kMomentsGrad:
-    case Kind::kCosineGrad:
-    case Kind::kWeightedMoments:
-      return IsRealFloat(type) && type != DType::kFloat64;
-    default:
-      return false;
-  }
-}
-
-bool HasLoneElements(const Dims& dims, const std::vector<bool>& reduced) {
-  return Elements(ResultDims(dims, reduced, false)) == Elements(dims);
-}
-
 }  // namespace
 
 absl::StatusOr<LoweringSetting> ReadLoweringSetting() {
@@ -88,10 +66,8 @@ Lowering ChooseLowering(const Request& request, LoweringSetting setting) {
   const bool is_free = setting == LoweringSetting::kAuto;
   const int64_t tiny =
       request.work == Work::kCostly ? kTinyCostlyElements : kTinyElements;
-  const bool is_lone = IsFasterAsLoneElements(request.spec.kind, type) &&
-                       HasLoneElements(DimsOf(input), request.reduced);
   if (!can_call || setting == LoweringSetting::kPortable ||
-      (is_free && (elements <= tiny || is_lone))) {
+      (is_free && elements <= tiny)) {
     return {Lowering::kPortable};
   }
   if (request.inputs.size() > 1) {
@@ -135,17 +111,6 @@ absl::StatusOr<bool> ShouldCall(Target target, const Arrays& inputs,
     return false;
   return elements >
          (setting == LoweringSetting::kCall ? 0 : kTinyCostlyElements);
-}
-
-absl::StatusOr<bool> ShouldCallMap(Target target, const MapSpec& spec,
-                                   const Arrays& inputs, const Dims& dims,
-                                   const std::vector<bool>& reduced) {
-  TF_ASSIGN_OR_RETURN(const LoweringSetting setting, ReadLoweringSetting());
-  if (setting == LoweringSetting::kAuto && HasLoneElements(dims, reduced) &&
-      IsFasterAsLoneElements(spec.kind, spec.type)) {
-    return false;
-  }
-  return ShouldCall(target, inputs, Elements(dims));
 }
 
 }  // namespace tro

@@ -40,10 +40,6 @@ Lowering ChooseLowering(const Request& request, LoweringSetting setting);
 // The same choice for an op that runs a program over so many elements.
 absl::StatusOr<bool> ShouldCall(Target target, const Arrays& inputs,
                                 int64_t elements);
-// The same for a map, whose choice also depends on its slices.
-absl::StatusOr<bool> ShouldCallMap(Target target, const MapSpec& spec,
-                                   const Arrays& inputs, const Dims& dims,
-                                   const std::vector<bool>& reduced);
 
 }  // namespace tro
 

@@ -3,6 +3,7 @@
 #include "cc/tf2xla/calls/map_calls.h"
 #include "cc/tf2xla/check_op.h"
 #include "cc/tf2xla/gpu_programs.h"
+#include "cc/tf2xla/lone_elements.h"
 
 namespace tro {
 namespace {
@@ -77,11 +78,15 @@ absl::Status XlaMapKernel::Lower(tf::XlaOpKernelContext* ctx) const {
   TF_ASSIGN_OR_RETURN(const MapLayout layout,
                       LayOutMap(node(), KnownDimsOfEach(inputs), axes));
   TF_ASSIGN_OR_RETURN(spec.parameter, ParameterOf(ctx));
+  TF_ASSIGN_OR_RETURN(
+      const bool is_done,
+      LowerLoneElements(ctx, node(), layout.dims, layout.reduced,
+                        layout.outputs, spec.parameter));
+  if (is_done) return absl::OkStatus();
   TF_ASSIGN_OR_RETURN(const Target target, TargetOf(ctx));
   const Arrays arrays = ports.WithoutConstants(inputs);
-  TF_ASSIGN_OR_RETURN(
-      const bool calls,
-      ShouldCallMap(target, spec, arrays, layout.dims, layout.reduced));
+  TF_ASSIGN_OR_RETURN(const bool calls,
+                      ShouldCall(target, arrays, Elements(layout.dims)));
   if (calls) {
     return SetOutputs(ctx, CallMap(spec, layout.axes, arrays,
                                    OutputShapes(ctx, layout.outputs)));

@@ -4,6 +4,7 @@
 
 #include "cc/tf2xla/calls/reduce_call.h"
 #include "cc/tf2xla/check_op.h"
+#include "cc/tf2xla/lone_elements.h"
 #include "cc/tf2xla/reductions/all.h"
 
 namespace tro {
@@ -78,9 +79,15 @@ absl::Status XlaReductionKernel::Lower(tf::XlaOpKernelContext* ctx) const {
   };
   const Dims dims = DimsOf(input);
   if (!request.dynamic && signature_.keeps_lone_element &&
-      Elements(ResultDims(dims, request.reduced, false)) == Elements(dims)) {
+      HasLoneElements(dims, request.reduced)) {
     return SetOutputs(ctx, {shaped(input)});
   }
+  const std::vector<Dims> outputs(
+      num_outputs(), ResultDims(dims, request.reduced, signature_.keep_dims));
+  TF_ASSIGN_OR_RETURN(const bool is_done,
+                      LowerLoneElements(ctx, node(), dims, request.reduced,
+                                        outputs, request.spec.parameter));
+  if (is_done) return absl::OkStatus();
 
   const Lowering lowering = ChooseLowering(request, setting);
   SizeCheck check;

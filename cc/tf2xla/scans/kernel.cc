@@ -1,6 +1,7 @@
 #include "cc/tf2xla/scans/kernel.h"
 
 #include "cc/tf2xla/check_op.h"
+#include "cc/tf2xla/lone_elements.h"
 #include "cc/tf2xla/reductions/all.h"
 #include "cc/tf2xla/scans/recurrence.h"
 
@@ -117,6 +118,15 @@ absl::Status XlaScanKernel::Lower(tf::XlaOpKernelContext* ctx) const {
 
   const XlaOp model = inputs[0];
   const Dims dims = DimsOf(model);
+  std::vector<bool> scanned(dims.size());
+  scanned[layout.axis] = true;
+  TF_ASSIGN_OR_RETURN(
+      const bool is_done,
+      LowerLoneElements(ctx, node(), dims, scanned,
+                        std::vector<Dims>(num_outputs(), dims),
+                        signature_.spec.parameter, signature_.order));
+  if (is_done) return absl::OkStatus();
+
   const xla::PrimitiveType type = ctx->output_xla_type(0);
   const ScanArrays arrays =
       StaticArrays(ports, inputs, layout.axis, signature_.order.reverse);
