@@ -46,14 +46,13 @@ SUITES = [
     running,
 ]
 NET_GROUPS = {
-    "norm",
-    "layouts",
-    "dtypes",
-    "in cache",
-    "family",
-    "running floors",
+    **dict.fromkeys(["norm", "layouts", "dtypes", "family"], "out of cache"),
+    **dict.fromkeys(["in cache", "running floors"], "in cache"),
 }
-"""In these, each contender's time is less that of an empty call of its own."""
+"""In these, each contender's time is less that of this empty call of its own.
+
+A large input evicts TensorFlow's own code, which then takes several times as long.
+"""
 
 
 def main() -> None:
@@ -84,13 +83,16 @@ def main() -> None:
     )
     print(f"{title}. Median ms, and in brackets the largest error in ulp.\n")
     tables: dict[str, report.Table] = {}
-    empty = measure(reductions.EMPTY)
+    whole: dict[str, report.Table] = {}
+    empty = {c.name: measure(c) for c in reductions.empty_calls(args.megabytes)}
 
     def timed(case: Case) -> dict[str, Result]:
         with np.errstate(all="ignore"):
             results = measure(case)
-        is_net = case.group in NET_GROUPS
-        return report.less_empty_calls(results, empty) if is_net else results
+        if case.group not in NET_GROUPS:
+            return results
+        whole.setdefault(case.group, {})[case.name] = results
+        return report.less_empty_calls(results, empty[NET_GROUPS[case.group]])
 
     for case in cases:
         results = timed(case)
@@ -98,13 +100,14 @@ def main() -> None:
             results = timed(case)
         tables.setdefault(case.group, {})[case.name] = results
         print(report.details(f"{case.group}: {case.name}", results), file=sys.stderr)
-    if NET_GROUPS & tables.keys():
-        print(report.markdown("empty call", {"sum of 2": empty}, False), end="\n\n")
+    if whole:
+        print(report.markdown("empty call", empty, False), end="\n\n")
     print(report.list_of_losses(tables), end="\n\n")
     if table := tables.pop("sweep", None):
         print(f"The sweep, with seed {seed}.", report.against_stock(table), end="\n\n")
     if summary := report.against_floor(tables):
         print(summary, end="\n\n")
+        print("With no empty call subtracted:", report.against_floor(whole), end="\n\n")
     for group, table in tables.items():
         print(report.markdown(group, table), end="\n\n")
         if all("stock graph" in row for row in table.values()):

@@ -31,6 +31,8 @@ class Case:
     """The calls by name, and the true value of the first elements of their result."""
     budget_seconds: float = 0.5
     """A slow contender sits out the rounds after it has taken this long."""
+    evict: Call | None = None
+    """Runs before each timed call, to push the call's own code and data from cache."""
 
 
 @dataclasses.dataclass
@@ -110,8 +112,10 @@ def measure(case: Case) -> dict[str, Result]:
             guess = results[name].seconds
             if round_ > 0 and round_ * guess > case.budget_seconds:
                 continue
+            if case.evict:
+                case.evict()
             time.sleep(0.005)  # The last contender's threads spin for a while.
-            repeats = 1 + int(_SAMPLE_SECONDS / guess)
+            repeats = 1 if case.evict else 1 + int(_SAMPLE_SECONDS / guess)
             if repeats > 1:  # A small input is measured in cache.
                 _seconds(call, repeats)
             samples[name].append(_seconds(call, repeats))

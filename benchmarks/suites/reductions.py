@@ -158,7 +158,12 @@ def _empty() -> tuple[dict[str, Call], None]:
     return _build("sum", "float32", (2,), (0,), with_peers=True)[0], None
 
 
-EMPTY = Case("empty call", "sum of 2", _empty)
+def empty_calls(megabytes: float) -> tuple[Case, Case]:
+    """A call with nothing to do: repeated, and after a large input has been read."""
+    warm = Case("empty call", "in cache", _empty)
+    large = tf.ones(contenders.elements(megabytes, "float32"))
+    evict = contenders.floor([large])
+    return warm, dataclasses.replace(warm, name="out of cache", evict=evict)
 
 
 def cases(megabytes: float) -> Iterator[Case]:

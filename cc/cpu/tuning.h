@@ -142,6 +142,9 @@ inline constexpr int64_t kFullWidth = 64;
 // Memory is read as a few sequential streams, which is what the hardware
 // prefetchers follow best. A tile has at least a row for each.
 inline constexpr int kStreams = 8;
+// The rows in a slab of wide columns, if the state has several fields. Fewer
+// are read faster, but more repay loading and storing the state.
+inline constexpr int kWideSlabRows = 6;
 // More rows than this would push their states out of the first-level cache.
 inline constexpr int64_t kMaxTileRows = 2048;
 // Column slices of up to this many elements are folded and finished in one

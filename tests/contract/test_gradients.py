@@ -100,6 +100,26 @@ def test_second_derivative_of_a_product_at_zeros(rng):
         derivatives.check(run, tro.reduce_prod, np.array(x), rng)
 
 
+@pytest.mark.parametrize("mode", ["eager", "jit"])
+@pytest.mark.parametrize("upstream", [0, -1.5, 2.0**-1000, 2.0**1000])
+@pytest.mark.parametrize("exponent", [0, 170, -170, 180, -180, 300, -300])
+def test_the_gradient_of_a_float64_product_at_any_size(rng, exponent, upstream, mode):
+    """Eager mode takes the backward op or the rule, by the size of the product."""
+    x = np.ldexp(rng.uniform(0.9, 1.1, (3, 5)), exponent)
+    where = np.arange(5) != 2
+    g = np.full(3, upstream, np.float64)
+
+    def gradient(x, g):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tro.reduce_prod(x, 1, where=where)
+        return tape.gradient(y, x, g)
+
+    kept = oracle.widen(np.where(where, x, 1))
+    want = where * kept.prod(1, keepdims=True) / kept * upstream
+    oracle.assert_close(modes.run(mode, gradient, x, g), want, 4)
+
+
 def test_gradient_of_a_real_input_with_a_complex_result(rng):
     for fn in (tro.reduce_sum, tro.reduce_prod, tro.reduce_euclidean_norm):
         fn = functools.partial(fn, dtype=tf.complex128)

@@ -105,6 +105,10 @@ def cause_of(place: Place, part: Part, totals: Totals) -> Cause:
         and (worst.mean / worst.std) ** 2 * rounding > error
     ):
         return Cause.CANCELLATION
+    # Too few terms to stall so far: the squares of a small slice were lost.
+    squares = not (traits.cancels or traits.takes_logits)
+    if squares and part == "value" and count * rounding < error:
+        return Cause.UNDERFLOW
     if not traits.cancels or (count >= 64 and count * rounding > error):
         return Cause.STALLED
     return Cause.CANCELLATION

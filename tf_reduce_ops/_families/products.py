@@ -58,9 +58,20 @@ def _product_of_ordinary(s: ForwardPass) -> tf.Tensor:
     return s.reduce(_ops.PROD, tf.compat.v1.where(ordinary, x, tf.ones_like(x)))
 
 
-# Float64 input skips the helper and the backward op, since its whole product may be out
-# of range where the product of all but one element is not.
-@gradient_of(_ops.PROD, helper=_product_of_ordinary)
+def _moderate_product(s: ForwardPass, g: tf.Tensor) -> tf.Tensor | None:
+    """Returns each slice's product, if all of them times `g` are far within range.
+
+    No element is then zero, infinite or NaN.
+    """
+    product = s.reduce(_ops.PROD, tf.stop_gradient(s.x))
+    sizes, of_g = abs(product.numpy()), abs(wide.widen(g).numpy())
+    fits = (sizes > 2.0**-700) & (sizes < 2.0**700) & (of_g < 2.0**300)
+    return product if (fits & ((of_g > 2.0**-300) | (of_g == 0))).all() else None
+
+
+# The whole product of float64 input may be out of range where the product of all but
+# one element is not. So in a graph such input skips the helper and the backward op.
+@gradient_of(_ops.PROD, helper=_product_of_ordinary, eager_helper=_moderate_product)
 def _prod_gradient(s: ForwardPass, g: tf.Tensor) -> tf.Tensor:
     """Returns g times the conjugate of the product of the slice's other elements.
 

@@ -119,6 +119,11 @@ class Derivative:
     That operand is one float64 for each slice. It could be out of range for float64
     input or for a sparse tensor's totals, so those go by the rule instead.
     """
+    eager_helper: Callable[..., tf.Tensor | None] | None
+    """The same for dense float64 input in eager mode, where a test of range is cheap.
+
+    It also takes the upstream gradient, and returns None if the rule must serve.
+    """
 
     def gradient(self, s: ForwardPass, upstream: Sequence[tf.Tensor]) -> tf.Tensor:
         """Returns the input's gradient, by a kernel if one fits, else by the rule."""
@@ -138,10 +143,20 @@ class Derivative:
         if is_real and by_segment and "linear" in self.op.traits:
             return s.axes.spread(self.op, x, upstream[0])
         is_wide = x.dtype == tf.float64 or (by_segment and s.axes.grouping == "indices")
-        if backward is None or not is_real or (self.helper and is_wide):
+        if backward is None or not is_real:
             return self.by_rule(s, upstream)
         if self.helper:
-            upstream = [tf.stop_gradient(self.helper(s)), *map(wide.widen, upstream)]
+            extra = None if is_wide else self.helper(s)
+            if (
+                is_wide
+                and self.eager_helper
+                and not by_segment
+                and tf.executing_eagerly()
+            ):
+                extra = self.eager_helper(s, *upstream)
+            if extra is None:
+                return self.by_rule(s, upstream)
+            upstream = [tf.stop_gradient(extra), *map(wide.widen, upstream)]
         return backward([x], s.axes, s.parameter, upstream, (), s.mask)[0]
 
     def by_rule(self, s: ForwardPass, upstream: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -187,12 +202,16 @@ class Derivative:
 DERIVATIVES: dict[_ops.Op, Derivative] = {}
 
 
-def gradient_of(*ops: _ops.Op, helper: Rule | None = None) -> Callable[[Rule], Rule]:
+def gradient_of(
+    *ops: _ops.Op,
+    helper: Rule | None = None,
+    eager_helper: Callable[..., tf.Tensor | None] | None = None,
+) -> Callable[[Rule], Rule]:
     """Returns a decorator that registers a `Derivative.rule` for each of `ops`."""
 
     def register(rule: Rule) -> Rule:
         for op in ops:
-            _register(Derivative(op, rule, helper))
+            _register(Derivative(op, rule, helper, eager_helper))
         return rule
 
     return register

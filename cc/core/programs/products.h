@@ -62,8 +62,8 @@ struct OtherFactors : Stage {
 //
 // The per-slice operands are the product of the finite, non-zero elements, and
 // the upstream gradient g. The first pass counts the special elements, so that
-// the second can leave any one element out. Python uses this op only for input
-// of 32 bits or fewer, whose product float64 holds.
+// the second can leave any one element out. Python uses this op only where
+// float64 holds the product, as it does for input of 32 bits or fewer.
 template <typename S>
 void Run(Of<Kind::kProdGrad>, S& s) {
   s.Sum(SpecialFactors(), NoCoefficients(), [](auto& z, const auto& counts) {

@@ -53,6 +53,9 @@
 //       A cheaper Merge, for unsealed states that were started from the same
 //       element. The lanes that share a row are then joined by MergeUnsealed,
 //       and only the joined state is sealed.
+//   void FoldUnstarted(State&, Value x);
+//       Fold with no branch, for a table of states that begin as Empty(). There
+//       each first element would take Fold's rare branch, at random.
 //   Checked<Result> FinishRoughly(State);
 //       A cheaper Finish for the shortest slices, whose result has 32 bits or
 //       fewer. If it flags a lane as out of range, Finish is used instead.
@@ -169,6 +172,8 @@ using X = typename A::Value;
 
 template <typename A>
 using Fold = decltype(Any<const A>().Fold(Any<S<A>>(), Any<const X<A>>()));
+template <typename A>
+using FoldUnstarted = decltype(&A::FoldUnstarted);
 template <typename A>
 using FoldEach = decltype(Any<const A>().FoldEach(
     Any<S<A>[A::kUnroll]>(), Any<const X<A>[A::kUnroll]>()));

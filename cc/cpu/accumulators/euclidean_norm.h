@@ -86,12 +86,16 @@ struct ScaledSquares : Accumulator<ScaledSquares> {
     return State{InvertPow2(Binade(x)), {}};
   }
   TRO_INLINE void Fold(State& state, Doubles x) const {
-    Doubles scaled = x * state.scale;
+    const Doubles scaled = x * state.scale;
     if (__builtin_expect(AnyGreater(Abs(scaled), Splat(0x1p400)), 0)) {
-      Rescale(state,
-              Abs(scaled) > 0x1p400 ? InvertPow2(Binade(x)) : state.scale);
-      scaled = x * state.scale;
+      return FoldUnstarted(state, x);
     }
+    state.total.AddProduct(scaled, scaled);
+  }
+  TRO_INLINE void FoldUnstarted(State& state, Doubles x) const {
+    Rescale(state, Abs(x * state.scale) > 0x1p400 ? InvertPow2(Binade(x))
+                                                  : state.scale);
+    const Doubles scaled = x * state.scale;
     state.total.AddProduct(scaled, scaled);
   }
   TRO_INLINE State Merge(State a, State b) const {

@@ -26,14 +26,13 @@ struct ColumnLoops {
       A::kUnroll * N <= kOverreadLanes ? A::kUnroll : kOverreadLanes / N;
 
   static constexpr bool kInOrder = kHas<hooks::FoldAt, A>;
-  // The rows in a slab of wide rows. Fewer are read faster, but more repay
-  // loading and storing a large state.
-  static constexpr int kWideRows = kFields<State> > 1 ? kStreams : kStreams / 2;
+  static constexpr int kWideRows =
+      kFields<State> > 1 ? kWideSlabRows : kStreams / 2;
   // A processor's own prefetcher follows the addresses of each load
   // instruction. One that served all the rows of such a slab would lead it to
   // the wrong lines, so a loop that is bound by memory has a load for each.
   static constexpr bool kUnrollsSlab = kUnrollsLoops && !A::kFoldsSlowly &&
-                                       kFields<State> <= 4 &&
+                                       kFields<State> <= 7 &&
                                        !std::is_same_v<Reader, FromPlanes<A>>;
 
   // Walks down a slab of rows with a few vectors of states in registers, then

@@ -75,7 +75,12 @@ struct StateLoops {
           State state = MakeFields<State>([&](int f) TRO_LAMBDA {
             return Splat<V>(Load<LaneOf<V>>(cell + f));
           });
-          accumulator.Fold(state, Splat<V>(Load<LaneOf<V>>(row + 8 * c)));
+          const V x = Splat<V>(Load<LaneOf<V>>(row + 8 * c));
+          if constexpr (kHas<hooks::FoldUnstarted, A>) {
+            accumulator.FoldUnstarted(state, x);
+          } else {
+            accumulator.Fold(state, x);
+          }
           Unroll<kFields<State>>([&](int f) TRO_LAMBDA {
             Store<LaneOf<V>>(GetField<V>(state, f)[0], cell + f);
           });

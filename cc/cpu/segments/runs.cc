@@ -12,11 +12,13 @@ namespace tro::cpu {
 namespace {
 
 // A reader gives each row's segment: -1 or `segments` for a dropped row, and
-// kBroken for one that rules out reading the rows in place.
+// kBroken for one that rules out reading the rows in place. With kReadsBlocks
+// it can also take kIdBlock rows at once.
 constexpr int64_t kBroken = -2;
 
 template <typename Id>
 struct IdReader {
+  static constexpr bool kReadsBlocks = true;
   int64_t operator()(int64_t row) const {
     return std::clamp<int64_t>(ids[row], -1, segments);
   }
@@ -27,6 +29,17 @@ struct IdReader {
     Id differences = 0;
     for (int i = 0; i < kIdBlock; ++i) differences |= ids[row + i] ^ id;
     return differences == 0;
+  }
+  // If a block of rows is in order and within the segments [low, high), writes
+  // the end of each row's segment and returns true.
+  bool MarkEnds(int64_t row, int64_t low, int64_t high, int64_t* ends) const {
+    const Id* const block = ids + row;
+    Id falls = 0;
+    for (int i = 0; i < kIdBlock; ++i) falls |= block[i] < block[i - 1];
+    if (falls || block[0] < low || block[kIdBlock - 1] >= high) return false;
+#pragma GCC unroll 16
+    for (int i = 0; i < kIdBlock; ++i) ends[block[i]] = row + i + 1;
+    return true;
   }
 
   const Id* ids;
@@ -40,7 +53,7 @@ struct ColumnReader {
                        kLonePrefetchBytes);
     return std::clamp<int64_t>(ids[row * columns], -1, segments);
   }
-  bool Continues(int64_t) const { return false; }
+  static constexpr bool kReadsBlocks = false;
 
   const int64_t* ids;
   int64_t columns;
@@ -65,7 +78,7 @@ struct IndexReader {
       id = id * groups.sizes[a] + index[a];
     return inside & follows ? static_cast<int64_t>(id) : kBroken;
   }
-  bool Continues(int64_t) const { return false; }
+  static constexpr bool kReadsBlocks = false;
 
   Groups groups;
 };
@@ -84,7 +97,7 @@ struct MatrixReader {
                ? static_cast<int64_t>(index[0])
                : kBroken;
   }
-  bool Continues(int64_t) const { return false; }
+  static constexpr bool kReadsBlocks = false;
 
   const uint64_t* indices;
   uint64_t rows;
@@ -106,11 +119,26 @@ bool SplitChunk(const Reader read, Range rows, int64_t first_id, int64_t end_id,
   const int64_t end = rows.begin + rows.size;
   std::fill(ends + first_id, ends + end_id, 0);
   int64_t row = rows.begin, id = first_id;
+  const auto has_block = [&](int64_t at) {
+    return at > 0 && at + kIdBlock <= end;
+  };
+  const auto continues = [&]([[maybe_unused]] int64_t at) {
+    if constexpr (Reader::kReadsBlocks) {
+      return has_block(at) && read.Continues(at) && read(at) == id;
+    }
+    return false;
+  };
   while (row < end && id < end_id) {
-    if (row > 0 && row + kIdBlock <= end && read.Continues(row) &&
-        read(row) == id) {
+    if (continues(row)) {
       ends[id] = row += kIdBlock;
       continue;
+    }
+    if constexpr (Reader::kReadsBlocks) {
+      if (has_block(row) && read.MarkEnds(row, id, end_id, ends)) {
+        row += kIdBlock;
+        id = read(row - 1);
+        continue;
+      }
     }
     for (const int64_t stop = std::min(end, row + kIdBlock); row < stop;
          ++row) {
@@ -129,8 +157,7 @@ bool SplitChunk(const Reader read, Range rows, int64_t first_id, int64_t end_id,
   // The remaining rows must all be in the next chunk's first segment, whose end
   // a later chunk writes.
   for (; row < end; ++row) {
-    if (row + kIdBlock < end && row > 0 && read.Continues(row) &&
-        read(row) == id) {
+    if (continues(row)) {
       row += kIdBlock - 1;
     } else if (read(row) != id) {
       return false;

@@ -57,6 +57,12 @@ FAULTS = {
         "underflow",
         5e-25,
     ),
+    "small clipped row": (
+        lambda x: tf.clip_by_norm(x, 1e-26, axes=[1]),
+        f32([[3e-25, 4e-25], [0, 4]]),
+        "underflow",
+        8e-27,
+    ),
     "segment mean": (
         lambda x: tf.math.unsorted_segment_mean(x, tf.zeros(1200, tf.int32), 1),
         np.resize([1, 2, 6], 1200).astype(tf.bfloat16.as_numpy_dtype),
