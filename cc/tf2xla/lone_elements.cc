@@ -136,7 +136,7 @@ std::vector<N> ResultsOf(Kind kind, const Operands& in) {
       return {UnlessMasked(x, Spoilt(y))};
     // After the loss come the numbers that cross_entropy.h saves.
     case Kind::kCrossEntropy:
-      return {Select(x == -kInf, Select(y == 0, 0, y * kInf),
+      return {Select(x == -kInf, Select(y == 0, 0, y * kInf + Spoilt(y)),
                      Spoilt(x) + Spoilt(y)),
               x, y + UnlessMasked(x, 0), y, Spoilt(y)};
     case Kind::kCrossEntropyGrad:

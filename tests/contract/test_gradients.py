@@ -120,6 +120,18 @@ def test_the_gradient_of_a_float64_product_at_any_size(rng, exponent, upstream, 
     oracle.assert_close(modes.run(mode, gradient, x, g), want, 4)
 
 
+@pytest.mark.parametrize("mode", ["eager", "jit"])
+@pytest.mark.parametrize("size", [1.2e308, 1.79e308, 2.3e-308, 3.1e-308])
+def test_the_tangent_of_a_product_at_the_ends_of_the_range(size, mode):
+    def tangent(x, v):
+        with tf.autodiff.ForwardAccumulator(x, v) as accumulator:
+            y = tro.reduce_prod(x)
+        return accumulator.jvp(y)
+
+    got = modes.run(mode, tangent, np.full(2, size), np.array([1.0, 0]))
+    oracle.assert_close(got, np.float64(size), 4)
+
+
 def test_gradient_of_a_real_input_with_a_complex_result(rng):
     for fn in (tro.reduce_sum, tro.reduce_prod, tro.reduce_euclidean_norm):
         fn = functools.partial(fn, dtype=tf.complex128)

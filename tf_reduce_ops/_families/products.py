@@ -101,9 +101,16 @@ def _prod_gradient(s: ForwardPass, g: tf.Tensor) -> tf.Tensor:
     factor = wide.where(count < 1.5, s.reduce(_ops.SUM, kept, mask=None) - kept)
     factor = wide.where(count > 0.5, factor, 1)
     if exponents is not None:
+        # Forward mode applies 2^exponents before the mantissas. With a few bits moved
+        # into the mantissas, that leaves the range only if the tangent does.
         shift = scaling.exponent(wide.largest_part(factor))
-        factor = wide.rescale(factor, scaling.power_of_two(-shift))
         exponents += shift
+        moved = scaling.clamp(exponents, 8)
+        factor = wide.rescale(factor, scaling.power_of_two(-shift))
+        factor = wide.rescale(
+            wide.map_parts(scaling.opaque, factor), scaling.power_of_two(moved)
+        )
+        exponents -= moved
     others = wide.map_parts(scaling.opaque, others) * factor
 
     # The product of the other infinities and NaNs. Multiplying by an element's own sign

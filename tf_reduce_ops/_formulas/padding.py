@@ -2,13 +2,14 @@
 
 After `tf.boolean_mask`, say, XLA stores a tensor at the bound of its size, with any
 values beyond that size. Our ops mask those, but decompositions and matrix products do
-not, and on TensorFlow 2.16 a cumulative sum crashes. So such ops get static tensors
-that are padded with zeros.
+not, and up to TensorFlow 2.21 a cumulative sum may crash or lose its size. So such ops
+get static tensors that are padded with zeros.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -50,3 +51,17 @@ def cut(y: tf.Tensor, sizes: Sequence[Size]) -> tf.Tensor:
     if not _compat.tracing_for_xla() or None not in static:
         return y
     return _shapes.having(tf.slice(y, [0] * len(sizes), sizes), static)
+
+
+def cumsum(
+    x: tf.Tensor, axis: Any = 0, exclusive: bool = False, reverse: bool = False
+) -> tf.Tensor:
+    """TensorFlow's cumulative sum, for sizes that may be dynamic."""
+    if not (_compat.tracing_for_xla() and x.shape.rank):
+        return _compat.cumsum(x, axis, exclusive, reverse)
+    y = _compat.cumsum(at_bounds(x), axis, exclusive, reverse)
+    # Unlike `cut`, a gather has a gradient at a dynamic size.
+    for each, size in enumerate(_shapes.sizes(x)):
+        if not isinstance(size, int):
+            y = tf.gather(y, tf.range(size), axis=each)
+    return _shapes.having(y, x.shape)

@@ -10,9 +10,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _compat, _ops, _shapes
+from tf_reduce_ops import _arguments, _ops, _shapes
 from tf_reduce_ops._arguments import DTypeLike, TensorLike
-from tf_reduce_ops._formulas import by_id
+from tf_reduce_ops._formulas import by_id, padding
 from tf_reduce_ops._formulas.members import Members
 from tf_reduce_ops._formulas.scans import Order
 from tf_reduce_ops._formulas.segments import Segments
@@ -144,7 +144,7 @@ def _first_unused(
     """
     ones = tf.ones_like(positions)
     stored = by_id.add_at(ones, slices, count)
-    offsets = _compat.cumsum(stored + 1, exclusive=True)
+    offsets = padding.cumsum(stored + 1, exclusive=True)
     owners = tf.maximum(slices, 0)
     has_slot = (slices >= 0) & (positions < tf.gather(stored, owners))
     taken = where(has_slot, tf.gather(offsets, owners) + positions, -1)

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from tf_reduce_ops import _arguments, _compat, _ops, _shapes
 from tf_reduce_ops._arguments import AxisLike
-from tf_reduce_ops._formulas import by_id
+from tf_reduce_ops._formulas import by_id, padding
 from tf_reduce_ops._formulas.segments import Segments
 from tf_reduce_ops._formulas.wide import where
 
@@ -243,7 +243,7 @@ def merge_rows(
                 nrows=tf.cast(_shapes.long(count), kind),
             )
         makers.append(make)
-        starts = tf.pad(_compat.cumsum(tf.cast(lengths, tf.int64)), [[1, 0]])
+        starts = tf.pad(padding.cumsum(tf.cast(lengths, tf.int64)), [[1, 0]])
         places = tf.range(tf.size(parents, kind)) - tf.gather(level.row_splits, parents)
         places = tf.gather(starts, tf.maximum(above, 0)) + tf.cast(places, tf.int64)
         ids, count = where(above >= 0, places, -1), starts[-1]

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tf_reduce_ops import _arguments, _compat, _ops, _shapes
 from tf_reduce_ops._families import distances
 from tf_reduce_ops._families.norms import vector_norm
-from tf_reduce_ops._formulas import fused, gradients, wide
+from tf_reduce_ops._formulas import fused, gradients, padding, wide
 from tf_reduce_ops._formulas.bags.derivatives import plain_bags, plain_row_dots
 from tf_reduce_ops._formulas.folding import Folding
 from tf_reduce_ops._formulas.fused import Call
@@ -307,7 +307,7 @@ def _first_occurrence(keys: tf.Tensor) -> tf.Tensor:
         order = tf.gather(order, tf.argsort(tf.gather(column, order), stable=True))
     rows = tf.gather(keys, order)
     before = tf.gather(rows, tf.maximum(positions - 1, 0))
-    runs = _compat.cumsum(tf.cast(tf.reduce_any(rows != before, 1), tf.int32))
+    runs = padding.cumsum(tf.cast(tf.reduce_any(rows != before, 1), tf.int32))
     firsts = tf.math.unsorted_segment_min(order, runs, tf.size(order))
     return tf.gather(tf.gather(firsts, runs), tf.argsort(order))
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_reduce_ops import _arguments, _compat, _ops, _shapes
-from tf_reduce_ops._formulas import wide
+from tf_reduce_ops import _arguments, _ops, _shapes
+from tf_reduce_ops._formulas import padding, wide
 from tf_reduce_ops._formulas.scaling import clamp
 from tf_reduce_ops._formulas.scans import Order, unmasked
 from tf_reduce_ops._formulas.wide import where
@@ -43,7 +43,7 @@ def _by_doubling(
     rows = None
     if order.starts is not None:
         starts = tf.cast(order.starts, tf.int32) + tf.zeros_like(x, tf.int32)
-        rows = _compat.cumsum(starts, axis)
+        rows = padding.cumsum(starts, axis)
 
     def earlier(state: State, distance: Any) -> State:
         places = tf.range(length) + (distance if order.reverse else -distance)
@@ -73,7 +73,7 @@ def _by_doubling(
 
 def _totals(order: Order, x: tf.Tensor) -> tf.Tensor:
     if order.starts is None:
-        return _compat.cumsum(x, _axis_of(order), order.exclusive, order.reverse)
+        return padding.cumsum(x, _axis_of(order), order.exclusive, order.reverse)
     return _by_doubling(order, [x], [0], lambda a, b: [a[0] + b[0]])[0]
 
 

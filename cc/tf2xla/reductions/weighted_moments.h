@@ -25,7 +25,8 @@ class WeightedMomentsReduction : public MomentsReduction {
     State state(kErrors + 2 * s.precise(), Full(x[0], 0));
     state[kCentre] = x[0];
     state[kHeft] = xla::Abs(x[1]);
-    state[kGapSquares] = x[0] - x[0];  // NaN unless x[0] is finite.
+    // NaN unless the element and its weight are finite.
+    state[kGapSquares] = (x[0] - x[0]) + (x[1] - x[1]);
     state[kWeight] = x[1];
     state[kSum] = x[0] * x[1];
     return state;

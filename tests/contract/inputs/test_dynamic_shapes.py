@@ -247,3 +247,23 @@ def test_a_dynamic_batch_of_distances_broadcasts_if_it_is_one(mode, kept, rng):
     assert_as_eager(
         mode, lambda a, b, k: tro.cdist(tf.boolean_mask(a, k), b) ** 2, a, b, keep
     )
+
+
+@pytest.mark.parametrize("rows", [30, 960])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_stock_form_of_a_running_sum(rng, rows, reverse):
+    """Up to TensorFlow 2.21, stock's own loses a dynamic size at these bounds."""
+    x = rng.integers(-9, 9, (rows, 2)).astype("float32")
+    keep = rng.random(rows) < 0.7
+
+    def fn(x, keep):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tro.cumsum(tf.boolean_mask(x, keep), reverse=reverse)
+        return y, tf.convert_to_tensor(tape.gradient(y, x))
+
+    with tro.stock_ops():
+        y, dx = modes.run("jit", fn, x, keep)
+    step = -1 if reverse else 1
+    assert np.array_equal(y, x[keep][::step].cumsum(0)[::step])
+    assert np.array_equal(dx[keep, 0], np.arange(keep.sum(), 0, -1)[::step])

@@ -113,6 +113,16 @@ def test_the_position_is_zero(fn):
     assert got.tolist() == [0] * len(x)
 
 
+@pytest.mark.parametrize("mode", ["eager", "jit", "portable", "as_gpu"])
+def test_an_infinite_weight_or_label_gives_nan(mode):
+    def fn(x, infinite):
+        loss = tro.softmax_cross_entropy_with_logits(infinite, x)
+        return loss, *tro.weighted_moments(x, [1], infinite)
+
+    x = np.float32([[3], [-np.inf]])
+    assert np.isnan(modes.run(mode, fn, x, np.full_like(x, np.inf))).all()
+
+
 def test_a_scalar_and_a_broadcast_bound(rng):
     x = oracle.sample(rng, (50, 1, 7), "float32")
     for limit in np.float32(0.5), abs(x[:, :, :1]):

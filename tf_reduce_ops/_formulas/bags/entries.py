@@ -104,7 +104,7 @@ def _by_first_occurrence(keys: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Outside XLA this is faster than `tf.unique`."""
     firsts = first_occurrences(keys[:, None])
     is_first = tf.equal(firsts, tf.range(tf.size(firsts))) & (keys >= 0)
-    ranks = _compat.cumsum(tf.cast(is_first, tf.int32))
+    ranks = padding.cumsum(tf.cast(is_first, tf.int32))
     places = tf.gather(where(is_first, ranks - 1, -1), firsts)
     return tf.boolean_mask(keys, is_first), places
 
