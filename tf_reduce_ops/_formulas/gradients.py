@@ -95,6 +95,7 @@ class ForwardPass:
 
 
 Rule = Callable[..., tf.Tensor]
+EagerHelper = Callable[..., "tf.Tensor | None"]
 _BY_PARTS = {"euclidean_norm": True, "variance": False}
 """The ops whose backward op takes complex input as split by `parts.split`.
 
@@ -119,7 +120,7 @@ class Derivative:
     That operand is one float64 for each slice. It could be out of range for float64
     input or for a sparse tensor's totals, so those go by the rule instead.
     """
-    eager_helper: Callable[..., tf.Tensor | None] | None
+    eager_helper: EagerHelper | None
     """The same for dense float64 input in eager mode, where a test of range is cheap.
 
     It also takes the upstream gradient, and returns None if the rule must serve.
@@ -146,14 +147,12 @@ class Derivative:
         if backward is None or not is_real:
             return self.by_rule(s, upstream)
         if self.helper:
-            extra = None if is_wide else self.helper(s)
-            if (
-                is_wide
-                and self.eager_helper
-                and not by_segment
-                and tf.executing_eagerly()
-            ):
+            if not is_wide:
+                extra = self.helper(s)
+            elif self.eager_helper and not by_segment and tf.executing_eagerly():
                 extra = self.eager_helper(s, *upstream)
+            else:
+                extra = None
             if extra is None:
                 return self.by_rule(s, upstream)
             upstream = [tf.stop_gradient(extra), *map(wide.widen, upstream)]
@@ -205,7 +204,7 @@ DERIVATIVES: dict[_ops.Op, Derivative] = {}
 def gradient_of(
     *ops: _ops.Op,
     helper: Rule | None = None,
-    eager_helper: Callable[..., tf.Tensor | None] | None = None,
+    eager_helper: EagerHelper | None = None,
 ) -> Callable[[Rule], Rule]:
     """Returns a decorator that registers a `Derivative.rule` for each of `ops`."""
 
