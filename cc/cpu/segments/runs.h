@@ -38,7 +38,7 @@ class RowFinder {
       : rows_(rows),
         stride_(stride),
         order_(runs.order),
-        last_(runs.splits[segments] - 1),
+        last_(runs.order ? runs.splits[segments] - 1 : 0),
         fetched_(std::min(bytes, kPrefetchBytes)),
         ahead_(kPrefetchRowLines / (fetched_ / kCacheLine + 1)) {}
 
