@@ -33,7 +33,7 @@ _MOST_EXTRA_SCRATCH = 0.1
 # These miss that target, and docs/gpu.md says why.
 _KNOWN_EXCESS = (
     r"(prod|3-norm|inf-norm|clip_by_global_norm), complex64, .*, with gradient"
-    r"|(prod|3-norm|clip_by_global_norm|layer_norm), float64, .*, with gradient"
+    r"|(3-norm|clip_by_global_norm|layer_norm), float64, .*, with gradient"
     r"|(cosine|batch_norm|sparse cross-entropy), float64, .*"
     r"|.*, complex128, .*, with gradient"
     r"|(mean|moments|l2_normalize|clip_by_norm), complex128, .*"

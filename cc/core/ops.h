@@ -99,6 +99,8 @@ enum class Kind : int32_t {
   kMomentWeightsGrad,
   kMergedNorm,
   kRescale,
+  kSplitProd,
+  kProdGradV2,
 };
 
 namespace table {
@@ -171,7 +173,8 @@ inline constexpr OpInfo kOps[] = {
      {kInput, kAxes, PerSlice("clip_norm"), kMask}, {kOutput},
      kRunsBySegment},
 
-    // The backward op of the op with the key "k" has the key "k_grad".
+    // The backward op of the op with the key "k" has the key "k_grad", or
+    // "k_grad_v2" if it replaces one that was released.
     {Kind::kLayerNormGrad, Family::kMap, "layer_norm_grad", "TroLayerNormGrad",
      {kInput, kUpstream, kAxes, kEpsilon, kScale, kOffset, kMask}, {kOutput, kScaleGradient, kOffsetGradient},
      kCancels},
@@ -226,6 +229,7 @@ inline constexpr OpInfo kOps[] = {
     {Kind::kCosineGrad, Family::kMap, "cosine_grad", "TroCosineGrad",
      {Element("a"), Element("b"), kAxes, PerSlice("upstream"), kMask}, {kOutput, Element("second_output")},
      kCancels},
+    // Only stored graphs hold this one. New ones have its "_v2".
     {Kind::kProdGrad, Family::kMap, "prod_grad", "TroProdGrad",
      {kInput, kAxes, PerSlice("product"), PerSlice("upstream"), kMask}, {kOutput},
      kRunsBySegment},
@@ -364,6 +368,15 @@ inline constexpr OpInfo kOps[] = {
      {Table("values"), {"indices", Role::kPerEntry, {DTypeClass::kInt64}}}, {PerSlice("norm", kFloat64)}},
     {Kind::kRescale, Family::kMap, "rescale", "TroRescale",
      {kInput, kAxes, PerSlice("factor", kFloat64), kMask}, {kOutput}},
+
+    // The product of the finite, nonzero elements, as mantissa * 2^exponent with
+    // a mantissa near ±1. The product's gradient is made from it.
+    {Kind::kSplitProd, Family::kReduction, "split_prod", "TroSplitProd",
+     kOfNumbers, {Reduced("mantissa", 0), Reduced("exponent", 0)},
+     kCannotCancel, kReductionAttributes},
+    {Kind::kProdGradV2, Family::kMap, "prod_grad_v2", "TroProdGradV2",
+     {kInput, kAxes, PerSlice("mantissa", kFloat64), PerSlice("exponent", kFloat64), PerSlice("upstream"), kMask}, {kOutput},
+     kRunsBySegment},
 };
 // clang-format on
 

@@ -79,8 +79,9 @@ std::vector<N> ResultsOf(Kind kind, const Operands& in) {
       return {0};
     case Kind::kMaxGrad:
     case Kind::kMinGrad:
-    case Kind::kProdGrad:
-      return {in.per_slice[kind == Kind::kProdGrad]};
+      return {given};
+    case Kind::kProdGradV2:
+      return {in.per_slice[2]};
     case Kind::kEuclideanNormGrad:
       return {Select(x == 0, 0, Direction(x) * given)};
     case Kind::kLogSumExpGrad:

@@ -144,7 +144,7 @@ class Case:
 
 
 def test_every_forward_map_has_a_reference():
-    assert set(REFERENCES) == {key for key in _ops.MAPS if not key.endswith("_grad")}
+    assert set(REFERENCES) == {key for key in _ops.MAPS if "_grad" not in key}
 
 
 @every_map

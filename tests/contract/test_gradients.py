@@ -10,6 +10,7 @@ from support.derivatives import gradient
 from support.table import every_row
 
 import tf_reduce_ops as tro
+from tf_reduce_ops import _ops
 
 WHERE = np.array([[1, 1, 0, 1], [1, 0, 1, 1], [1, 1, 1, 1]], bool)
 
@@ -104,7 +105,6 @@ def test_second_derivative_of_a_product_at_zeros(rng):
 @pytest.mark.parametrize("upstream", [0, -1.5, 2.0**-1000, 2.0**1000])
 @pytest.mark.parametrize("exponent", [0, 170, -170, 180, -180, 300, -300])
 def test_the_gradient_of_a_float64_product_at_any_size(rng, exponent, upstream, mode):
-    """Eager mode takes the backward op or the rule, by the size of the product."""
     x = np.ldexp(rng.uniform(0.9, 1.1, (3, 5)), exponent)
     where = np.arange(5) != 2
     g = np.full(3, upstream, np.float64)
@@ -118,6 +118,55 @@ def test_the_gradient_of_a_float64_product_at_any_size(rng, exponent, upstream, 
     kept = oracle.widen(np.where(where, x, 1))
     want = where * kept.prod(1, keepdims=True) / kept * upstream
     oracle.assert_close(modes.run(mode, gradient, x, g), want, 4)
+
+
+def factors_over_the_range(rng, dtype):
+    """Rows of any sizes, most of them with a zero, an infinity or a NaN somewhere."""
+    limit = oracle.finfo(dtype).maxexp - 2
+    x = np.ldexp(rng.uniform(1, 2, (300, 5)), rng.integers(-limit, limit, (300, 5)))
+    special = rng.choice([0, np.inf, np.nan], x.shape, p=[0.5, 0.4, 0.1])
+    x = np.where(rng.random(x.shape) < 0.15, special, x) * rng.choice([-1, 1], x.shape)
+    return x.astype(oracle.dtype_of(dtype))
+
+
+def check_product_gradient(got, x, g):
+    wide = oracle.widen(x)
+    with np.errstate(all="ignore"):
+        others = [np.delete(wide, i, 1).prod(1) for i in range(x.shape[1])]
+    want = np.stack(others, 1) * oracle.widen(g)[:, None]
+    oracle.assert_close(got, want, 2, nan=True)
+
+
+@pytest.mark.parametrize("by_ids", [False, True])
+@pytest.mark.parametrize("dtype", oracle.FLOATS)
+def test_the_gradient_of_a_product_over_the_range(rng, dtype, by_ids, kernel_mode):
+    x = factors_over_the_range(rng, dtype)
+    g = rng.choice(x[np.isfinite(x) & (x != 0)], len(x))
+
+    def gradient(x, g, ids):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            if by_ids:
+                y = tro.unsorted_segment_prod(tf.reshape(x, [-1]), ids, x.shape[0])
+            else:
+                y = tro.reduce_prod(x, 1)
+        return tape.gradient(y, x, g)
+
+    ids = np.arange(x.size, dtype=np.int32) // x.shape[1]
+    check_product_gradient(modes.run(kernel_mode, gradient, x, g, ids), x, g)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_the_product_gradient_that_stored_graphs_hold(rng, dtype, kernel_mode):
+    x = factors_over_the_range(rng, dtype)
+    wide = x.astype(np.float64)
+    product = np.where(np.isfinite(wide) & (wide != 0), wide, 1).prod(1, keepdims=True)
+    g = rng.uniform(-2, 2, product.shape)
+
+    def backward(x, *given):
+        return _ops.MAPS["prod_grad"]([x], (1,), None, given, (), None)[0]
+
+    check_product_gradient(modes.run(kernel_mode, backward, x, product, g), x, g[:, 0])
 
 
 @pytest.mark.parametrize("mode", ["eager", "jit"])

@@ -13,6 +13,9 @@ from tf_reduce_ops._formulas.gradients import ForwardPass, gradient_of
 from tf_reduce_ops._formulas.wide import like
 from tf_reduce_ops._inputs.driver import run
 
+_SPLIT_PROD = _ops.REDUCTIONS["split_prod"]
+tf.no_gradient(_SPLIT_PROD.type)
+
 
 def reduce_prod(
     input_tensor: TensorLike,
@@ -50,28 +53,12 @@ def reduce_prod(
     return run(_ops.PROD, input_tensor, axis, keepdims, name, where, dtype)
 
 
-def _product_of_ordinary(s: ForwardPass) -> tf.Tensor:
-    """Returns each slice's product of its finite, nonzero elements, in float64."""
-    x = tf.stop_gradient(s.x)
-    ordinary = tf.math.is_finite(x) & wide.is_nonzero(x)
-    # Unlike `tf.where`, the v1 op does not broadcast, and so takes any rank.
-    return s.reduce(_ops.PROD, tf.compat.v1.where(ordinary, x, tf.ones_like(x)))
+def _split_product(s: ForwardPass) -> list[tf.Tensor]:
+    """The mantissa and exponent of each slice's product of finite, nonzero elements."""
+    return list(s.reduce(_SPLIT_PROD, tf.stop_gradient(s.x)))
 
 
-def _moderate_product(s: ForwardPass, g: tf.Tensor) -> tf.Tensor | None:
-    """Returns each slice's product, if all of them times `g` are far within range.
-
-    No element is then zero, infinite or NaN.
-    """
-    product = s.reduce(_ops.PROD, tf.stop_gradient(s.x))
-    sizes, of_g = abs(product.numpy()), abs(wide.widen(g).numpy())
-    fits = (sizes > 2.0**-700) & (sizes < 2.0**700) & (of_g < 2.0**300)
-    return product if (fits & ((of_g > 2.0**-300) | (of_g == 0))).all() else None
-
-
-# The whole product of float64 input may be out of range where the product of all but
-# one element is not. So in a graph such input skips the helper and the backward op.
-@gradient_of(_ops.PROD, helper=_product_of_ordinary, eager_helper=_moderate_product)
+@gradient_of(_ops.PROD, helper=_split_product)
 def _prod_gradient(s: ForwardPass, g: tf.Tensor) -> tf.Tensor:
     """Returns g times the conjugate of the product of the slice's other elements.
 

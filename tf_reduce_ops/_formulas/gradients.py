@@ -95,12 +95,18 @@ class ForwardPass:
 
 
 Rule = Callable[..., tf.Tensor]
-EagerHelper = Callable[..., "tf.Tensor | None"]
+Helper = Callable[[ForwardPass], list[tf.Tensor]]
 _BY_PARTS = {"euclidean_norm": True, "variance": False}
 """The ops whose backward op takes complex input as split by `parts.split`.
 
 The value says whether the axis of the real and imaginary parts is reduced too.
 """
+
+
+def backward_ops(op: _ops.Op) -> list[_ops.MapOp]:
+    """A reduction's backward op, if any, and then one that only stored graphs hold."""
+    keys = f"{op.key}_grad_v2", f"{op.key}_grad"
+    return [_ops.MAPS[key] for key in keys if key in _ops.MAPS]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,22 +120,16 @@ class Derivative:
     It takes the `ForwardPass` and one upstream gradient for each output, in float64 or
     complex128 and with the reduced axes kept. It may return any dtype.
     """
-    helper: Rule | None
-    """Computes from the `ForwardPass` an extra first operand for the backward op.
+    helper: Helper | None
+    """Computes the per-slice operands that the backward op takes before the upstream.
 
-    That operand is one float64 for each slice. It could be out of range for float64
-    input or for a sparse tensor's totals, so those go by the rule instead.
-    """
-    eager_helper: EagerHelper | None
-    """The same for dense float64 input in eager mode, where a test of range is cheap.
-
-    It also takes the upstream gradient, and returns None if the rule must serve.
+    A sparse tensor's totals go by the rule instead.
     """
 
     def gradient(self, s: ForwardPass, upstream: Sequence[tf.Tensor]) -> tf.Tensor:
         """Returns the input's gradient, by a kernel if one fits, else by the rule."""
         key, x = self.op.key, s.x
-        backward = _ops.MAPS.get(f"{key}_grad")
+        backward = next(iter(backward_ops(self.op)), None)
         if backward and key in _BY_PARTS and parts.should_split(x, s.axes):
             # A complex norm is the norm of the real and imaginary parts together. A
             # complex variance is the sum of the two parts' variances.
@@ -143,19 +143,11 @@ class Derivative:
         by_segment = isinstance(s.axes, Segments)
         if is_real and by_segment and "linear" in self.op.traits:
             return s.axes.spread(self.op, x, upstream[0])
-        is_wide = x.dtype == tf.float64 or (by_segment and s.axes.grouping == "indices")
-        if backward is None or not is_real:
+        is_sparse = by_segment and s.axes.grouping == "indices"
+        if backward is None or not is_real or (self.helper and is_sparse):
             return self.by_rule(s, upstream)
         if self.helper:
-            if not is_wide:
-                extra = self.helper(s)
-            elif self.eager_helper and not by_segment and tf.executing_eagerly():
-                extra = self.eager_helper(s, *upstream)
-            else:
-                extra = None
-            if extra is None:
-                return self.by_rule(s, upstream)
-            upstream = [tf.stop_gradient(extra), *map(wide.widen, upstream)]
+            upstream = [*map(tf.stop_gradient, self.helper(s)), *upstream]
         return backward([x], s.axes, s.parameter, upstream, (), s.mask)[0]
 
     def by_rule(self, s: ForwardPass, upstream: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -201,16 +193,12 @@ class Derivative:
 DERIVATIVES: dict[_ops.Op, Derivative] = {}
 
 
-def gradient_of(
-    *ops: _ops.Op,
-    helper: Rule | None = None,
-    eager_helper: EagerHelper | None = None,
-) -> Callable[[Rule], Rule]:
+def gradient_of(*ops: _ops.Op, helper: Helper | None = None) -> Callable[[Rule], Rule]:
     """Returns a decorator that registers a `Derivative.rule` for each of `ops`."""
 
     def register(rule: Rule) -> Rule:
         for op in ops:
-            _register(Derivative(op, rule, helper, eager_helper))
+            _register(Derivative(op, rule, helper))
         return rule
 
     return register
@@ -237,7 +225,7 @@ def _register(derivative: Derivative) -> None:
         return [derivative.by_rule(s, call.per_slice[-len(op.results) :])]
 
     _ops.gradient(op.type)(gradient)
-    if backward := _ops.MAPS.get(f"{op.key}_grad"):
+    for backward in backward_ops(op):
         fused.differentiate_by_formula(backward, formula)
 
 

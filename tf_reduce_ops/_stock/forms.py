@@ -232,7 +232,7 @@ def _backward(op: _ops.MapOp, *inputs: Any) -> list[tf.Tensor]:
 
     Reductions of two inputs, or of float64 input, use the plain formula instead.
     """
-    call, key = _call_of(op, inputs), op.key.removesuffix("_grad")
+    call, key = _call_of(op, inputs), op.key.partition("_grad")[0]
     axes = _arguments.axes(call.axes, call.x)
     if key in _ops.MAPS:
         return fused.backward_through(Call.run, dataclasses.replace(call, axes=axes))
@@ -340,9 +340,7 @@ def register() -> None:
     for scan in _ops.SCANS.values():
         forms[scan.type] = functools.partial(scans.form, scan)
     for key, map_op in _ops.MAPS.items():
-        has_forward_input = key.endswith("_grad") and "shares" not in map_op.names(
-            "element"
-        )
+        has_forward_input = "_grad" in key and "shares" not in map_op.names("element")
         other = _backward if has_forward_input else _by_formula
         forms[map_op.type] = functools.partial(
             _map if key in maps.FORMS else other, map_op

@@ -42,10 +42,15 @@ def _mean(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
     return _joined([total / s.count(dtype) * unit for total, unit in sums])
 
 
-def _prod(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
-    """Returns the product, as the product of mantissas times 2^(sum of exponents)."""
-    parts = s.parts(dtype)
-    parts[0] = s.keep(parts[0], 1)
+def _scaled_product(
+    s: StockSlices, parts: list[tf.Tensor]
+) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """Returns the parts of m, and k, where the product is m * 2^k and m is in range.
+
+    It multiplies the elements' mantissas, and adds their exponents.
+    """
+    dtype = parts[0].dtype
+    parts = [s.keep(parts[0], 1), *parts[1:]]
     exponents = slices.exponent(StockSlices(s.x, ()).peak(parts))
     parts = [part * slices.exp2(-exponents) for part in parts]
     sizes = magnitudes(parts)
@@ -60,13 +65,26 @@ def _prod(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
     excess = s.sum(where(far, logs))
     whole = tf.stop_gradient(tf.round(excess))
     total = tf.cast(s.sum(tf.cast(exponents, tf.int32)), dtype) + whole
+    fraction = slices.exp2(excess - whole)
+    return [part * fraction for part in slices.parts_of(product, dtype)], total
+
+
+def _prod(s: StockSlices, dtype: tf.DType) -> tf.Tensor:
+    results, total = _scaled_product(s, s.parts(dtype))
     # 2^total may be out of range where the result is not, so apply it in two halves.
+    limit = slices.largest_exponent(total)
     half = clamp(tf.floor(total / 2), limit)
-    steps = [excess - whole, half, clamp(total - half, limit)]
-    results = slices.parts_of(product, dtype)
-    for step in steps:
+    for step in half, clamp(total - half, limit):
         results = [part * slices.exp2(step) for part in results]
     return _joined(results)
+
+
+def _split_prod(s: StockSlices, dtype: tf.DType) -> list[tf.Tensor]:
+    (x,) = s.parts(dtype)
+    ordinary = is_nonzero(x) & (tf.abs(x) < math.inf)
+    (product,), total = _scaled_product(s, [where(ordinary, x, 1)])
+    exponent = slices.exponent(tf.abs(product))
+    return [product * slices.exp2(-exponent), total + exponent]
 
 
 def _peak(s: StockSlices, x: tf.Tensor) -> tf.Tensor:
@@ -270,6 +288,7 @@ FORMS: dict[str, Callable[..., Any]] = {
     "sum": _sum,
     "mean": _mean,
     "prod": _prod,
+    "split_prod": _split_prod,
     "max": _max,
     "min": _min,
     "variance": _variance,

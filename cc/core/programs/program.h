@@ -179,8 +179,8 @@ struct SliceState {
   N y_size;   // The sum of |h|.
 
   // For softmax.h, whose stages sum the terms e.Exp(shift, power). `peak` is
-  // the slice's maximum. Other programs also use `peak` and `total`, for a
-  // maximum and a sum of their own.
+  // the slice's maximum. Other programs also use `peak`, `power` and `total`,
+  // for numbers of their own.
   N peak;
   N shift;
   N power;

@@ -261,6 +261,41 @@ template <typename Number>
 using PreciseProduct =
     std::conditional_t<kFusesMulAdd, UnscaledProduct<Number>, Product<Number>>;
 
+// Runs a real product on the finite, nonzero elements, and gives its mantissa
+// and its exponent apart.
+template <typename Whole>
+struct SplitProduct : Whole {
+  static constexpr bool kFinishesQuickly = false;
+  using State = typename Whole::State;
+
+  template <int U>
+  TRO_INLINE void FoldEach(State (&states)[U], const Doubles (&x)[U]) const {
+    Doubles factors[U];
+    Unroll<U>([&](int u) TRO_LAMBDA {
+      const Doubles size = Abs(x[u]);
+      factors[u] = Select((size > 0.0) & (size < kInfinity), x[u], Splat(1.0));
+    });
+    Whole::FoldEach(states, factors);
+  }
+  TRO_INLINE void Fold(State& state, Doubles x) const {
+    State one[] = {state};
+    FoldEach(one, {x});
+    state = one[0];
+  }
+  TRO_INLINE TwoResults Finish(const State& state, Doubles) const {
+    const Doubles power = Binade(Abs(state.value));
+    return {state.value * InvertPow2(power),
+            state.exponent + Log2OfPow2(power)};
+  }
+};
+
+template <typename C>
+Kernel Choose(Of<Kind::kSplitProd>, C choice) {
+  return choice.WithNeutral(1)
+      .template ByWidth<SplitProduct<QuickProduct<Doubles>>,
+                        SplitProduct<PreciseProduct<Doubles>>>();
+}
+
 template <typename C>
 Kernel Choose(Of<Kind::kProd>, C any) {
   const auto choice = any.WithNeutral(1);

@@ -118,6 +118,27 @@ class ProductReduction : public XlaReduction {
   }
 };
 
+class SplitProductReduction : public ProductReduction {
+ protected:
+  State PreprocessInput(const Slices& s, const Arrays& x) const override {
+    // XLA cancels this narrowing against the widening of the input.
+    const XlaOp own = IsLazy(s) ? Convert(x[0], xla::F32) : x[0];
+    const XlaOp factors = xla::Select(
+        xla::IsFinite(own),
+        xla::Select(xla::Ne(own, Scalar(own, 0)), own, Full(own, 1)),
+        Full(own, 1));
+    return ProductReduction::PreprocessInput(s, {Convert(factors, xla::F64)});
+  }
+  Arrays BuildFinalizer(const Slices&, const State& state) const override {
+    const State normal = Normalize(state);
+    return {normal[kValue], Convert(normal[kExponent], xla::F64)};
+  }
+};
+
+inline const XlaReduction& Choose(Of<Kind::kSplitProd>, const Spec&) {
+  return Use<SplitProductReduction>();
+}
+
 inline const XlaReduction& Choose(Of<Kind::kProd>, const Spec& spec) {
   return ByResultType<ProductReduction, IntegerProductReduction>(spec);
 }
