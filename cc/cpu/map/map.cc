@@ -253,8 +253,8 @@ class TileWalk final : public Walk {
     if (plan_.chunks == 1) return f(blocks_, 0, 0, tiles);
     ParallelFor(job_.executor, plan_.chunks, [&](int64_t chunk) {
       Blocks blocks(job_.problem, plan_, job_.backend, lanes_);
-      f(blocks, chunk, tiles * chunk / plan_.chunks,
-        tiles * (chunk + 1) / plan_.chunks);
+      const Range own = ShareOf({0, tiles}, chunk, plan_.chunks);
+      f(blocks, chunk, own.begin, own.begin + own.size);
     });
   }
 

@@ -325,8 +325,8 @@ class Tasks {
 
   template <typename F>
   void EachTile(Worker& worker, int64_t chunk, int64_t chunks, F f) const {
-    const int64_t end = tiles_ * (chunk + 1) / chunks;
-    for (int64_t t = tiles_ * chunk / chunks; t < end; ++t) {
+    const Range own = ShareOf({0, tiles_}, chunk, chunks);
+    for (int64_t t = own.begin; t < own.begin + own.size; ++t) {
       worker.TurnTo(t / row_tiles_);
       f(TileOf(t % row_tiles_, job_.rows.size));
     }

@@ -71,10 +71,9 @@ class Worker {
 
   // Reduces one chunk of the steps of some lanes, to a state per lane.
   States ReduceChunk(Range lanes, int64_t chunk) {
-    const int64_t tiles = plan_.steps.tiles();
+    const Range tiles = ShareOf({0, plan_.steps.tiles()}, chunk, plan_.chunks);
     const States states{scratch_.states, kStatePitch};
-    FoldTiles(lanes, tiles * chunk / plan_.chunks,
-              tiles * (chunk + 1) / plan_.chunks, states);
+    FoldTiles(lanes, tiles.begin, tiles.begin + tiles.size, states);
     MergeGroups(spec_, kernel_, states, plan_.replicas, lanes.size);
     return states;
   }

@@ -142,9 +142,9 @@ class ScatteredWalk final : public SegmentWalk {
   bool EachPiece(int64_t chunk, F f) const {
     uint32_t cells[kMixedElements];
     bool fit = true;
-    const int64_t end = groups_.rows * (chunk + 1) / chunks_;
-    for (int64_t row = groups_.rows * chunk / chunks_; row < end;
-         row += kMixedElements) {
+    const Range own = ShareOf({0, groups_.rows}, chunk, chunks_);
+    const int64_t end = own.begin + own.size;
+    for (int64_t row = own.begin; row < end; row += kMixedElements) {
       Piece piece{{}, cells, std::min(kMixedElements, end - row)};
       fit &= backend_.find_cells(groups_, row, piece.size, cells);
       const int64_t offset = row * SizeOf(type);

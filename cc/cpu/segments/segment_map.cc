@@ -117,7 +117,8 @@ class RunWalk final : public SegmentWalk {
   void EachChunk(F f) const {
     if (chunks_ == 1) return f(0, 0, pieces_);
     ParallelFor(executor_, chunks_, [&](int64_t chunk) {
-      f(chunk, pieces_ * chunk / chunks_, pieces_ * (chunk + 1) / chunks_);
+      const Range own = ShareOf({0, pieces_}, chunk, chunks_);
+      f(chunk, own.begin, own.begin + own.size);
     });
   }
 
@@ -257,11 +258,9 @@ void WalkAllRuns(const Job& job, const Executor& executor) {
       return i == shares ? groups.segments
                          : SegmentAt(job.runs, groups.segments, i * share);
     };
-    const int64_t block = task % blocks;
-    const int64_t column = width * block / blocks;
     const auto own =
         WalkRuns(job, segment_at(task / blocks), segment_at(task / blocks + 1),
-                 {column, width * (block + 1) / blocks - column});
+                 ShareOf({0, width}, task % blocks, blocks));
     if (own.empty()) return;
     const std::lock_guard<std::mutex> lock(mutex);
     shared.insert(shared.end(), own.begin(), own.end());
