@@ -88,7 +88,7 @@ def test_an_order_that_is_no_float32(order, rng):
 
 def test_the_global_norm_of_every_bfloat16(rng):
     bits = np.arange(0x80, 0x7F80, 97, dtype=np.uint16)
-    x = np.r_[bits.view(oracle.dtype_of("bfloat16")), 0, np.inf, np.nan]
+    x = np.r_[np.float32(bits.view(oracle.dtype_of("bfloat16"))), 0, np.inf, np.nan]
     x = x.astype(oracle.dtype_of("bfloat16"))
     got = modes.run("as_gpu", lambda x: tf.map_fn(norm_of_one, x, tf.float32), -x)
     oracle.assert_close(got, x, 0, nan=np.isnan(np.float32(x)))
@@ -126,7 +126,7 @@ def test_a_first_element_far_from_the_rest(axis, rng):
     x = np.float32(rng.standard_normal((5, 1 << 18)))
     x[2] += 1e3
     x[3:] = [[7e11], [3e-30]]
-    x[:, 0] = 1e6, 1e30, 0, np.nextafter(x[3, 0], np.inf), 3e38
+    x[:, 0] = 1e6, 1e30, 0, np.nextafter(x[3, 0], np.float32(np.inf)), 3e38
     x[0, -1] = -1e6
     x = x if axis else x.T.copy()
     for name in ("variance", "sample_std"):

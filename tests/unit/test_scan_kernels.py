@@ -210,7 +210,7 @@ def test_weighted_moments(rng, dtype):
             np.broadcast_to(2.0 ** np.linspace(-spread, 0, shape[1])[:, None], shape),
         ):
             w = w.astype(x.dtype)
-            hidden = np.where(w == 0, np.nan, x).astype(x.dtype)
+            hidden = np.where(w == 0, x.dtype.type(np.nan), x)
             for sizes, axes in [({}, [1]), (SMALL, [1]), ({}, [0, 1])]:
                 got = _cpu.reduce(
                     "weighted_moments", hidden, axes, other=w, sizes=sizes

@@ -159,7 +159,7 @@ def test_a_numpy_function_runs_for_each_pair(order, mode):
 
     def reducer(a, b):
         ticket = tf.numpy_function(lambda: np.float32(next(counter)), [], a.dtype)
-        return tf.numpy_function(lambda *xs: sum(xs), [a, b, ticket], a.dtype)
+        return tf.numpy_function(lambda a, b, c: a + b + c, [a, b, ticket], a.dtype)
 
     fn = modes.function(mode, reduction(reducer, order))
     assert fn(tf.constant(X)) == 6 + (1 + 2 + 3)

@@ -242,6 +242,8 @@ def flat(results):
 @pytest.mark.parametrize("name", FAULTS)
 @pytest.mark.parametrize("mode", MODES)
 def test_a_fault_is_found_in_each_mode_that_has_it(name, mode):
+    if (name, mode) == ("long running sum", "jit") and modes.VERSION < (2, 17):
+        pytest.skip("stock's compiled cumsum takes quadratic time")
     fn, x, cause, right = FAULTS[name]
     stock = flat(modes.run(mode, fn, x))
     with tro.patched():
