@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a regex for 'group: case'")
     parser.add_argument("--megabytes", type=float, default=200, help="of a large input")
-    parser.add_argument("--charts", type=Path, help="a folder for the docs' pictures")
+    parser.add_argument("--charts", type=Path, help="a folder for the docs' picture")
     parser.add_argument("--seed", type=int, help="of the sweep; a fresh one by default")
     args = parser.parse_args()
     if args.megabytes < 4:
@@ -84,7 +84,9 @@ def main() -> None:
     print(f"{title}. Median ms, and in brackets the largest error in ulp.\n")
     tables: dict[str, report.Table] = {}
     whole: dict[str, report.Table] = {}
-    empty = {c.name: measure(c) for c in reductions.empty_calls(args.megabytes)}
+    needed = {NET_GROUPS.get(case.group) for case in cases}
+    empty_calls = reductions.empty_calls(args.megabytes)
+    empty = {c.name: measure(c) for c in empty_calls if c.name in needed}
 
     def timed(case: Case) -> dict[str, Result]:
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Draws the pictures of docs/benchmarks.md."""
+"""Draws the picture of docs/benchmarks.md."""
 
 from __future__ import annotations
 
@@ -38,20 +38,8 @@ def _norm(table: Table) -> dict[str, dict[str, float]]:
     }
 
 
-def _training(functions: Table, models: Table) -> dict[str, dict[str, float]]:
-    """A row for each function, over all its cases, and then one for each model."""
-    rows: dict[str, Table] = {}
-    for case, row in functions.items():
-        rows.setdefault(case.split(",")[0], {})[case] = row
-    rows |= {f"Keras model: {case}": {case: row} for case, row in models.items()}
-    return {name: report.by_mode(table) for name, table in rows.items()}
-
-
 def draw(tables: dict[str, Table], title: str, folder: Path) -> None:
-    """Draws each picture whose groups were run."""
+    """Draws the picture of the group `norm`, if that was run."""
     if "norm" in tables:
         rows = _norm(tables["norm"])
         _dot_plot(rows, "our time under jit / theirs", title, folder / "norm.png")
-    if "training" in tables and "patched" in tables:
-        rows = _training(tables["training"], tables["patched"])
-        _dot_plot(rows, "our time / stock's", title, folder / "training.png")
