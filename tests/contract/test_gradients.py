@@ -156,6 +156,23 @@ def test_the_gradient_of_a_product_over_the_range(rng, dtype, by_ids, kernel_mod
     check_product_gradient(modes.run(kernel_mode, gradient, x, g, ids), x, g)
 
 
+@pytest.mark.parametrize("length", [3, 100])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "float64"])
+def test_the_gradient_at_a_subnormal_factor(dtype, length, kernel_mode):
+    """That gradient is the same whether or not the factor counts as zero."""
+    tiny = float(oracle.finfo(dtype).smallest_normal) / 4
+    x = np.array([tiny, 3, 2] + [1] * (length - 3)).astype(oracle.dtype_of(dtype))
+    assert modes.run(kernel_mode, gradient(tro.reduce_prod), x)[0] == 6
+
+
+def test_the_gradient_of_a_sparse_product_at_a_nan(mode):
+    def product(values):
+        return tro.reduce_prod(tf.SparseTensor([[0], [1], [2]], values, [3]))
+
+    got = modes.run(mode, gradient(product), np.float32([np.inf, np.nan, -2]))
+    np.testing.assert_array_equal(got, [np.nan, -np.inf, np.nan])
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_the_product_gradient_that_stored_graphs_hold(rng, dtype, kernel_mode):
     x = factors_over_the_range(rng, dtype)

@@ -72,6 +72,11 @@ def test_a_long_product_stays_in_range():
     oracle.assert_close(run_stock("eager", tro.reduce_prod, x), want, 2 * x.size)
 
 
+@pytest.mark.parametrize(("factor", "want"), [(1e300, np.inf), (1e-300, 0)])
+def test_the_exponent_of_a_long_product_does_not_wrap(factor, want):
+    assert run_stock("eager", tro.reduce_prod, np.full(2_200_000, factor)) == want
+
+
 def check_slopes(got, want, terms, x, label):
     """A gradient is promised wherever float32, or float64, holds it with some room."""
     scale = np.maximum(terms, abs(want)).max(-1, keepdims=True)

@@ -100,13 +100,15 @@ def _prod_gradient(s: ForwardPass, g: tf.Tensor) -> tf.Tensor:
         exponents -= moved
     others = wide.map_parts(scaling.opaque, others) * factor
 
-    # The product of the other infinities and NaNs. Multiplying by an element's own sign
-    # takes that sign out again.
-    special = tf.stop_gradient(wide.where(non_finite, x, 1))
-    of_non_finite = s.reduce(_ops.PROD, special, mask=None) * tf.sign(special)
-    others = tf.math.conj(
-        others * wide.where(count_others(non_finite) > 0.5, of_non_finite, 1)
-    )
+    # The product of the other infinities and NaNs. Multiplying by an infinity's own
+    # sign takes that sign out again. A NaN cannot be taken out, so NaNs are counted.
+    nans = tf.not_equal(x, x)
+    infinite = non_finite & ~nans
+    special = tf.stop_gradient(wide.where(infinite, x, 1))
+    of_infinite = s.reduce(_ops.PROD, special, mask=None) * tf.sign(special)
+    of_infinite = wide.where(count_others(infinite) > 0.5, of_infinite, 1)
+    others *= wide.where(count_others(nans) < 0.5, of_infinite, math.nan)
+    others = tf.math.conj(others)
     if exponents is None:
         return others * g
     g_exponent = scaling.exponent(wide.largest_part(g))

@@ -64,7 +64,7 @@ def _scaled_product(
     product = s.fold("prod", directions)
     excess = s.sum(where(far, logs))
     whole = tf.stop_gradient(tf.round(excess))
-    total = tf.cast(s.sum(tf.cast(exponents, tf.int32)), dtype) + whole
+    total = tf.cast(s.sum(tf.cast(exponents, tf.int64)), dtype) + whole
     fraction = slices.exp2(excess - whole)
     return [part * fraction for part in slices.parts_of(product, dtype)], total
 

@@ -123,10 +123,11 @@ class SplitProductReduction : public ProductReduction {
   State PreprocessInput(const Slices& s, const Arrays& x) const override {
     // XLA cancels this narrowing against the widening of the input.
     const XlaOp own = IsLazy(s) ? Convert(x[0], xla::F32) : x[0];
-    const XlaOp factors = xla::Select(
-        xla::IsFinite(own),
-        xla::Select(xla::Ne(own, Scalar(own, 0)), own, Full(own, 1)),
-        Full(own, 1));
+    // The sum is zero for a subnormal element wherever arithmetic flushes those.
+    // LLVM would merge two tests of `own` itself into one of its bits.
+    const XlaOp ordinary =
+        xla::And(xla::IsFinite(own), xla::Ne(own + own, Scalar(own, 0)));
+    const XlaOp factors = xla::Select(ordinary, own, Full(own, 1));
     return ProductReduction::PreprocessInput(s, {Convert(factors, xla::F64)});
   }
   Arrays BuildFinalizer(const Slices&, const State& state) const override {
