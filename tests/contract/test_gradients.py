@@ -170,7 +170,7 @@ def test_the_gradient_of_a_sparse_product_at_a_nan(mode):
         return tro.reduce_prod(tf.SparseTensor([[0], [1], [2]], values, [3]))
 
     got = modes.run(mode, gradient(product), np.float32([np.inf, np.nan, -2]))
-    np.testing.assert_array_equal(got, [np.nan, -np.inf, np.nan])
+    expect.equal(got, [np.nan, -np.inf, np.nan], nan=[True, False, True])
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
