@@ -123,8 +123,9 @@ class SplitProductReduction : public ProductReduction {
   State PreprocessInput(const Slices& s, const Arrays& x) const override {
     // XLA cancels this narrowing against the widening of the input.
     const XlaOp own = IsLazy(s) ? Convert(x[0], xla::F32) : x[0];
-    // The sum is zero for a subnormal element wherever arithmetic flushes those.
-    // LLVM would merge two tests of `own` itself into one of its bits.
+    // A subnormal element must count as zero wherever arithmetic flushes it.
+    // LLVM would merge two tests of `own` itself into one test of its bits,
+    // which does not flush, so the second test is of a sum.
     const XlaOp ordinary =
         xla::And(xla::IsFinite(own), xla::Ne(own + own, Scalar(own, 0)));
     const XlaOp factors = xla::Select(ordinary, own, Full(own, 1));
